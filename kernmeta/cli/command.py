@@ -1,0 +1,53 @@
+"""What every command does around its work: help, the compilation cache and short errors."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import jax
+import pooch
+
+from kernmeta.cli import flags
+from kernmeta.errors import KernmetaError
+from kernmeta.training.interruption import Interrupted
+
+T = TypeVar("T")
+HELP = {"-h", "--help", "--helpfull", "--helpshort"}
+
+
+def execute(work: Callable[[Sequence[str]], object]) -> NoReturn:
+    """Calls `work` with the command line's arguments, and exits."""
+    try:
+        work(sys.argv[1:])
+    except KernmetaError as error:
+        sys.exit(f"error: {error}")
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        sys.exit("error: The device ran out of memory. Lower --batch_size.")
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        sys.exit(128 + (stop.number if isinstance(stop, Interrupted) else 2))
+    sys.exit(0)
+
+
+def parse(settings: type[T], description: str, arguments: Sequence[str], *defaults: Path) -> T:
+    """Reads the flag files `defaults`, then `arguments`. With `--help`, prints that and exits."""
+    values = flags.define(settings)
+    for path in defaults:
+        flags.apply_file(values, path)
+    flags.apply(values, [argument for argument in arguments if argument not in HELP])
+    if HELP.intersection(arguments):
+        print(flags.usage(description, values))
+        sys.exit(0)
+    return flags.read(settings, values)
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between runs, unless the user has set up JAX's cache already."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("kernmeta") / "compiled"))
+        # JAX's default of one second would leave out most of these small programs.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,97 @@
+"""What an experiment declares, and how its flags are layered."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kernmeta.cli import command, flags
+from kernmeta.cli.settings import Settings
+from kernmeta.episodes import Tasks
+from kernmeta.errors import choose
+from kernmeta.learners import Learner
+from kernmeta.training import Trained
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Models = Mapping[str, tuple[Learner, Trained]]
+
+_FILES = """
+Flags are read in this order, and the last one wins: the experiment's defaults, the method's
+defaults, --preset=NAME ({presets}), each --flagfile=PATH, and those that you type.
+"""
+
+
+class Study(NamedTuple):
+    """An experiment's tasks for one setting of its flags.
+
+    Attributes:
+        train: What to meta-train on.
+        validation: What selects the model.
+        test: What is reported.
+        references: Learners without parameters, to be scored on the same test episodes.
+        note: What a reader of the result must know.
+    """
+
+    train: Tasks
+    validation: Tasks
+    test: Tasks
+    references: Mapping[str, Learner] = {}
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """What is particular to one study.
+
+    Attributes:
+        path: The experiment's module. Its flag files are in `flags/<name>/` beside it:
+            `default.flags`, `methods/<method>.flags`, and one for each preset.
+        description: The text of `--help`.
+        settings: Its flags.
+        study: Makes the tasks.
+        plot: `plot(settings, study, models)` draws what each model predicts on a few test tasks.
+        published: The published figure for these settings, if there is one.
+        classify: Whether the targets are classes.
+    """
+
+    path: str
+    description: str
+    settings: type[Settings]
+    study: Callable[[Any], Study]
+    plot: Callable[[Any, Study, Models], "Figure"] | None = None
+    published: Callable[[Any], float | None] = lambda settings: None
+    classify: bool = False
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).stem
+
+    def parse(self, arguments: Sequence[str]) -> Settings:
+        """The settings that a command line stands for."""
+        folder = Path(self.path).parent / "flags" / self.name
+        presets = {path.stem: path for path in sorted(folder.glob("*.flags"))}
+        chosen, rest = flags.take("preset", arguments)
+        base = [presets["default"]] if "default" in presets else []
+        files = [choose("preset", name, presets) for name in chosen]
+        files = [path for path in files if path not in base]
+        text = self.description + _FILES.format(presets=", ".join(presets))
+
+        # The method's own defaults lie beneath the flags that name the method, hence two passes.
+        quiet = [argument for argument in rest if argument not in command.HELP]
+        method = command.parse(self.settings, text, quiet, *base, *files).method
+        base += [path for path in folder.glob("methods/*.flags") if path.stem == method]
+        settings = command.parse(self.settings, text, rest, *base, *files)
+        settings.learner(self.classify)  # Refuses an unsuitable method before any work.
+        return settings
+
+    def directory(self, settings: Settings, root: Path = Path("runs")) -> Path:
+        """The output folder. The default one differs for any two different runs."""
+        if settings.output_dir:
+            return Path(settings.output_dir).expanduser()
+        digest = hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
+        method = settings.method.rpartition(":")[2]
+        return root / self.name / f"{method}-{settings.shots}shot-seed{settings.seed}-{digest}"

@@ -1,0 +1,145 @@
+"""absl flags generated from a frozen dataclass, so that no module defines a global flag."""
+
+import dataclasses
+import re
+import typing
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from absl import flags
+
+from kernmeta.errors import InputError, choose
+
+T = TypeVar("T")
+
+
+def option(default: T, text: str, *, choices: Collection = (), minimum: float | None = None) -> T:
+    """A dataclass field that is also a flag. For a list, the checks apply to each item."""
+    metadata = {"help": text, "choices": choices, "minimum": minimum}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def define(settings: type) -> flags.FlagValues:
+    """A fresh set of flags, one for each field."""
+    values, hints = flags.FlagValues(), typing.get_type_hints(settings)
+    definers: dict[type, Any] = {
+        bool: flags.DEFINE_bool,
+        int: flags.DEFINE_integer,
+        float: flags.DEFINE_float,
+        str: flags.DEFINE_string,
+    }
+    for field in dataclasses.fields(settings):
+        hint, text = hints[field.name], field.metadata["help"]
+        if field.metadata["choices"]:
+            text += f" One of: {', '.join(map(str, field.metadata['choices']))}."
+        if typing.get_origin(hint) is tuple:
+            flags.DEFINE_list(field.name, _text(field.default), text, flag_values=values)
+        else:
+            kind = (typing.get_args(hint) or (hint,))[0]
+            definers[kind](field.name, field.default, text, flag_values=values)
+    return values
+
+
+def apply(values: flags.FlagValues, arguments: Sequence[str], where: str = "") -> None:
+    """Parses `arguments` into `values`. Those of a `--flagfile` come first, so typed flags win."""
+    files, rest = take("flagfile", arguments)
+    for file in files:
+        apply_file(values, Path(file))
+    try:
+        leftover = values(["", *rest])[1:]
+    except flags.UnrecognizedFlagError as error:
+        known = ", ".join(f"--{name}" for name in sorted(values))
+        raise InputError(
+            f"{where}Unknown flag '--{error.flagname}'. The flags are: {known}."
+        ) from None
+    except flags.Error as error:
+        raise InputError(f"{where}{error}. See --help.") from None
+    if leftover:
+        raise InputError(
+            f"{where}Unexpected argument {leftover[0]!r}. Write flags as --name=value, and "
+            "switches as --name or --noname."
+        )
+
+
+def take(name: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The values given for one flag, and the other arguments."""
+    found, rest, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if match := re.fullmatch(rf"--?{name}(?:=(.*))?", argument):
+            found.append(next(remaining, "") if match[1] is None else match[1])
+        else:
+            rest.append(argument)
+    return found, rest
+
+
+def apply_file(values: flags.FlagValues, path: Path) -> None:
+    """Parses a flag file line by line, so that an error can quote its line."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InputError(
+            f"Cannot read the flag file '{path}': {cause}. Check its name and contents."
+        ) from None
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith(("#", "//")):
+            where = f"{path}, line {number}, {line[:80]!r}: "
+            # absl would take a quote or a trailing comment as part of the value.
+            if not re.fullmatch(r"--?\w+(=(?![\"'\s]).*)?", line) or re.search(r"\s#", line):
+                raise InputError(
+                    f"{where}Write one --name=value on each line, with no quotes, and comments on "
+                    "lines of their own."
+                )
+            if take("(?:flagfile|preset)", [line])[0]:
+                raise InputError(f"{where}A flag file cannot name another. Give both as flags.")
+            apply(values, [line], where)
+
+
+def read(settings: type[T], values: flags.FlagValues) -> T:
+    """The checked dataclass."""
+    hints, found = typing.get_type_hints(settings), {}
+    for field in dataclasses.fields(settings):  # type: ignore[arg-type]
+        name, value = field.name, values[field.name].value
+        if isinstance(value, list):
+            kind = typing.get_args(hints[name])[0]
+            try:
+                value = tuple(map(kind, value))
+            except ValueError:
+                raise InputError(
+                    f"--{name}={_text(value)} must be {kind.__name__}s, separated by commas."
+                ) from None
+        _check(name, value if isinstance(value, tuple) else [value], field.metadata)
+        found[name] = value
+    return settings(**found)
+
+
+def _check(name: str, items: Iterable, rules: Mapping[str, Any]) -> None:
+    for item in items:
+        if item not in (None, "") and rules["choices"]:
+            choose(f"--{name}", item, dict.fromkeys(rules["choices"]))
+        if item is not None and rules["minimum"] is not None:
+            if not rules["minimum"] <= item < float("inf"):
+                raise InputError(f"--{name}={item} must be finite and at least {rules['minimum']}.")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def serialize(settings: Mapping[str, Any]) -> str:
+    """A flag file of the values that are set."""
+    return "".join(f"--{k}={_text(value)}\n" for k, value in settings.items() if value is not None)
+
+
+def usage(description: str, values: flags.FlagValues) -> str:
+    """The help text, with each flag's present value."""
+    entries = (
+        f"  --{name}={'' if flag.value is None else _text(flag.value)}\n"
+        + flags.text_wrap(flag.help, indent=" " * 6)
+        for name in values
+        for flag in [values[name]]
+    )
+    return "\n".join([description.strip(), "", *entries])

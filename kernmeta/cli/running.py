@@ -1,0 +1,156 @@
+"""Runs an experiment: trains, tests, writes and reports."""
+
+import contextlib
+import dataclasses
+import importlib
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+from kernmeta.cli import command, results
+from kernmeta.cli.experiment import Experiment, Study
+from kernmeta.cli.results import Result
+from kernmeta.cli.settings import Settings
+from kernmeta.errors import NumericalError
+from kernmeta.reports.tables import interval
+from kernmeta.training import History, Run, devices, train_many
+from kernmeta.training.checkpoints import locked
+
+# Runs that differ only in these flags, or in their seeds, can share one compiled program.
+TRACED = ("learning_rate", "strength")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run of an experiment."""
+
+    experiment: Experiment
+    settings: Settings
+    study: Study
+    directory: Path
+
+    def run(self) -> Run:
+        described = self.settings.described()
+        values = {name: described[name] for name in TRACED if described[name] is not None}
+        identity = {"experiment": self.experiment.name, **self.settings.identity()}
+        tasks, seed = self.study, self.settings.seed
+        return Run(tasks.train, tasks.validation, seed, self.directory, identity, values)
+
+
+def run_together(jobs: Sequence[Job]) -> list[Result | NumericalError]:
+    """Trains and tests jobs that differ only in their seeds and in the flags of `TRACED`."""
+    experiment, common = jobs[0].experiment, jobs[0].settings
+
+    def build(**values: Any) -> tuple:
+        settings = dataclasses.replace(common, **values)
+        return settings.learner(experiment.classify), settings.optimizer()
+
+    with contextlib.ExitStack() as stack:
+        for job in jobs:
+            stack.enter_context(locked(job.directory))
+            devices.on_leader(lambda j=job: results.previous(experiment, j.settings, j.directory))
+        monitor = stack.enter_context(contextlib.closing(_Monitor(jobs)))
+        outcomes = train_many(build, [job.run() for job in jobs], common.plan(), monitor.show)
+        monitor.close()
+        return [_conclude(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
+
+
+def _conclude(job: Job, trained: Any) -> Result | NumericalError:
+    if isinstance(trained, NumericalError):
+        return trained
+    try:
+        result = results.measure(job.experiment, job.settings, job.study, trained)
+    except NumericalError as error:
+        return error
+    devices.on_leader(lambda: results.write(job.settings, result, job.directory))
+    return result
+
+
+class _Monitor:
+    """The progress bar, and each job's metrics as they come."""
+
+    def __init__(self, jobs: Sequence[Job]):
+        self.jobs, self.written = jobs, [0] * len(jobs)
+        self.bar: tqdm | None = None
+
+    def show(self, histories: list[History]) -> None:
+        job, steps = self.jobs[0], max(history.steps for history in histories)
+        if self.bar is None:
+            self.bar = tqdm(
+                desc=f"{job.experiment.name} {job.settings.method}",
+                total=job.settings.steps,
+                initial=steps,
+                unit="step",
+                mininterval=0.1 if sys.stderr.isatty() else 5,
+                disable=not devices.is_leader(),
+            )
+        for index, (job, history) in enumerate(zip(self.jobs, histories, strict=True)):
+            if len(history.records) > self.written[index]:
+                self.written[index] = len(history.records)
+                self.bar.set_postfix(validation=history.records[-1]["validation"], refresh=False)
+                devices.on_leader(
+                    lambda j=job, h=history: results.write_progress(j.settings, h, j.directory)
+                )
+        self.bar.update(steps - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
+    """Does what `python -m experiments.NAME arguments` does, and returns the result."""
+    settings = experiment.parse(arguments)
+    job = Job(experiment, settings, experiment.study(settings), experiment.directory(settings))
+    # Matplotlib takes a second to load, which the other core can spare while XLA compiles.
+    loading = threading.Thread(target=importlib.import_module, args=["kernmeta.reports.plots"])
+    loading.start()
+    (result,) = run_together([job])
+    if isinstance(result, NumericalError):
+        raise result
+    if devices.is_leader():
+        print(_report(job, result), flush=True)
+        _plot(job, result)
+    return result
+
+
+def _report(job: Job, result: Result) -> str:
+    found = result.summary
+    lines = [
+        f"test {found['metric']}: {interval(found['mean'], found['ci95'])} (95% interval, "
+        f"{found['episodes']:,} episodes; the model of step {found['best_step']:,})"
+    ]
+    for name, other in found["references"].items():
+        lines.append(
+            f"{name}: {interval(other['mean'], other['ci95'])} on the same episodes; the paired "
+            f"difference ({found['method']} minus it) is {interval(**other['difference'], sign='+')}"
+        )
+    if found["published"] is not None:
+        lines.append(f"published: {found['published']:g}")
+    if found["unconverged"]:
+        remedy = job.settings.learner(job.experiment.classify).remedy
+        lines.append(f"Adaptation did not converge in {found['unconverged']:,} episodes. {remedy}")
+    return "\n".join(filter(None, [*lines, found["note"], f"Results and plots: {job.directory}"]))
+
+
+def _plot(job: Job, result: Result) -> None:
+    from kernmeta.reports import plots
+
+    method, history = job.settings.method, result.trained.history
+    assert history
+    figure, (panel,) = plots.panels(1)
+    plots.learning_curves(panel, {method: history.records}, result.test.metric)
+    plots.save(figure, job.directory / "learning_curve.png")
+    if job.experiment.plot:
+        models = {method: (job.settings.learner(job.experiment.classify), result.trained)}
+        plots.save(job.experiment.plot(job.settings, job.study, models), job.directory / "fits.png")
+
+
+def main(experiment: Experiment) -> NoReturn:
+    """The entry point of an experiment's module."""
+    command.cache_compilations()
+    command.execute(lambda arguments: run(experiment, arguments))

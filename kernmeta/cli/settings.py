@@ -1,0 +1,133 @@
+"""The flags that all experiments share, and the learner and optimiser that they describe."""
+
+import dataclasses
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+
+from kernmeta import encoders
+from kernmeta.cli.flags import option
+from kernmeta.encoders.dense import ACTIVATIONS
+from kernmeta.errors import InputError, choose
+from kernmeta.kernels import KERNELS
+from kernmeta.learners import METHODS, Learner
+from kernmeta.learners.priors import PRIORS
+from kernmeta.losses import LOSSES
+from kernmeta.training import Plan
+
+_TINY = 1e-30
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodFlags:
+    """Passed to the method if it has an argument of that name. None leaves its own default."""
+
+    kernel: str | None = option(None, "The kernel.", choices=KERNELS)
+    prior: str | None = option(None, "The prior.", choices=PRIORS)
+    loss: str | None = option(None, "The inner loss.", choices=LOSSES)
+    strength: float | None = option(None, "The pull of the prior, or its start.", minimum=_TINY)
+    learn_strength: bool | None = option(None, "Meta-learn the strength.")
+
+
+@dataclasses.dataclass(frozen=True)
+class OperationFlags:
+    """These never change a result, so they may change when a run is resumed."""
+
+    data_dir: str = option("", "Where the data sets are. By default they are downloaded.")
+    output_dir: str = option(
+        "", "Where to write. By default, a folder under runs/ for these flags."
+    )
+    max_skips: int = option(0, "Steps that may be skipped for not being finite.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(OperationFlags, MethodFlags):
+    """An experiment adds its own flags by subclassing."""
+
+    method: str = option("metaprox", f"One of {', '.join(METHODS)}; or yours, as module:function.")
+    seed: int = option(0, "Fixes the split, the initial model and every episode.", minimum=0)
+    shots: int = option(5, "Support examples in an episode.", minimum=1)
+    queries: int = option(0, "Queries in an episode; 0 for the experiment's own.", minimum=0)
+    train_shots: int = option(0, "Shots in training; 0 for as many as in testing.", minimum=0)
+    train_queries: int = option(0, "Queries in training; 0 for as many as in testing.", minimum=0)
+    widths: tuple[int, ...] = option((64, 64, 64), "The encoder's layers.", minimum=1)
+    activation: str = option("silu", "The encoder's activation.", choices=ACTIVATIONS)
+    activate_output: bool = option(False, "Apply the activation to the embedding too.")
+    steps: int = option(10_000, "The most meta-steps to run.", minimum=0)
+    batch_size: int = option(16, "Tasks in a meta-step.", minimum=1)
+    learning_rate: float = option(1e-3, "Adam's rate, at its peak.", minimum=0)
+    schedule: str = option("cosine", "How the rate changes.", choices=("constant", "cosine"))
+    adam_b2: float = option(0.999, "The decay of Adam's second moment.", minimum=0)
+    clip: float = option(0.0, "The largest norm of a gradient; 0 for no limit.", minimum=0)
+    validate_every: int = option(1000, "Steps between validations and checkpoints.", minimum=1)
+    validation_episodes: int = option(2000, "Episodes in a validation.", minimum=1)
+    patience: int = option(0, "Validations without a new best before stopping, or 0.", minimum=0)
+    min_gain: float = option(0.0, "By how much a new best must beat the last.", minimum=0)
+    test_episodes: int = option(20_000, "Episodes in the test.", minimum=1)
+
+    def constructor(self) -> Callable[..., Learner]:
+        """The function that `--method` names."""
+        if ":" not in self.method:
+            return choose("method", self.method, METHODS)
+        try:
+            return pkgutil.resolve_name(self.method)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"Cannot import the method {self.method!r}: {error}. Name a function in a module "
+                "that is in this folder or on PYTHONPATH."
+            ) from error
+
+    def method_options(self) -> dict[str, Any]:
+        """Each method flag's value in force, and None for those that the method does not take."""
+        taken = inspect.signature(self.constructor()).parameters
+        return {
+            name: None if name not in taken else taken[name].default if value is None else value
+            for name in names(MethodFlags)
+            for value in [getattr(self, name)]
+        }
+
+    def encoder(self) -> encoders.Encoder:
+        return encoders.mlp(self.widths, self.activation, activate_output=self.activate_output)
+
+    def learner(self, classify: bool) -> Learner:
+        options = {
+            name: value for name, value in self.method_options().items() if value is not None
+        }
+        return self.constructor()(self.encoder(), classify=classify, **options)
+
+    def optimizer(self) -> optax.GradientTransformation:
+        def rate(step: Any) -> Any:
+            if self.schedule == "constant":
+                return self.learning_rate
+            # The first 2% of the steps warm up.
+            done = (step + 1) / (self.steps + 1)
+            return self.learning_rate * jnp.minimum(50 * done, (1 + jnp.cos(jnp.pi * done)) / 2)
+
+        clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
+        # On one flat vector the update is a few kernels, and not a few for each parameter.
+        return optax.flatten(optax.chain(clip, optax.adam(rate, b2=self.adam_b2)))
+
+    def plan(self) -> Plan:
+        return Plan(**{name: getattr(self, name) for name in names(Plan)})
+
+    def described(self) -> dict[str, Any]:
+        """Every flag that can change a result, as JSON would hold it."""
+        found = {name: getattr(self, name) for name in names(type(self))} | self.method_options()
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in sorted(found.items())
+            if name not in names(OperationFlags)
+        }
+
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run must keep. At a constant rate, it may take more steps."""
+        return self.described() | ({"steps": "any"} if self.schedule == "constant" else {})
+
+
+def names(settings: type) -> list[str]:
+    """The names of a dataclass's fields."""
+    return [field.name for field in dataclasses.fields(settings)]

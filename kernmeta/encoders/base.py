@@ -1,0 +1,86 @@
+"""What an encoder is, and how a Flax module becomes one."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
+
+from kernmeta.errors import InputError
+
+
+class Training(NamedTuple):
+    """Marks a training pass, and holds what only such a pass needs."""
+
+    key: PRNGKeyArray
+    weight: Float[Array, " n"] | None
+
+
+class Encoder(NamedTuple):
+    """A pair of pure functions.
+
+    Attributes:
+        init: `init(key, x)` returns `(params, state)`; the state holds running statistics.
+        apply: `apply(params, state, x, training)` returns `(embeddings [n, d], state)`. When
+            `training` is None, a row's embedding must not depend on the other rows.
+    """
+
+    init: Callable[[PRNGKeyArray, Array], tuple[PyTree, PyTree]]
+    apply: Callable[[PyTree, PyTree, Array, Training | None], tuple[Array, PyTree]]
+
+
+def flat(x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
+    """One row of floats, float32 or wider, for each example."""
+    x = jnp.asarray(x)
+    return x.reshape(len(x), math.prod(x.shape[1:])).astype(jnp.result_type(x, jnp.float32))
+
+
+def identity() -> Encoder:
+    """The inputs themselves, flattened."""
+    return Encoder(lambda key, x: ({}, {}), lambda params, state, x, training: (flat(x), state))
+
+
+def from_flax(module: nn.Module) -> Encoder:
+    """Wraps a linen module, and flattens its output.
+
+    If its `__call__` has an argument `train`, that is set for training passes, which may use the
+    "dropout" stream. If it has `mask`, that receives one boolean a row, false for padding.
+    """
+    accepted = inspect.signature(module.__call__).parameters
+
+    def options(x: Array, training: Training | None) -> dict[str, Any]:
+        weight = (
+            jnp.ones(len(x)) if training is None or training.weight is None else training.weight
+        )
+        known = {"train": training is not None, "mask": weight != 0}
+        return {name: value for name, value in known.items() if name in accepted}
+
+    def init(key: PRNGKeyArray, x: Array) -> tuple[PyTree, PyTree]:
+        state = dict(module.init(key, x, **options(x, None)))
+        return state.pop("params", {}), state
+
+    def apply(
+        params: PyTree, state: PyTree, x: Array, training: Training | None
+    ) -> tuple[Array, PyTree]:
+        z, changed = module.apply(
+            {"params": params, **state},
+            jnp.asarray(x),
+            **options(x, training),
+            rngs={"dropout": training.key} if training else None,
+            mutable=list(state) if training else [],
+        )
+        return flat(z), {**state, **changed}
+
+    return Encoder(init, apply)
+
+
+def as_encoder(encoder: Encoder | nn.Module) -> Encoder:
+    """Accepts an `Encoder` or a linen module."""
+    if isinstance(encoder, nn.Module):
+        return from_flax(encoder)
+    if not isinstance(encoder, Encoder):
+        raise InputError(f"Expected an Encoder or a Flax linen module, not {encoder!r}.")
+    return encoder

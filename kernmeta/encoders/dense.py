@@ -1,0 +1,64 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from kernmeta.encoders.base import Encoder, flat, from_flax
+from kernmeta.errors import at_least, choose
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "silu": nn.silu,
+    "gelu": nn.gelu,
+    "tanh": nn.tanh,
+}
+
+
+def uniform(key: PRNGKeyArray, inputs: int, outputs: int) -> dict[str, Array]:
+    """A layer's weights and biases, uniform within `1 / sqrt(inputs)`, as PyTorch starts them."""
+    draws = jax.random.uniform(key, (inputs + 1, outputs), minval=-1) * inputs**-0.5
+    # Outputs first: then XLA gives the weights' gradient to its fast product on a CPU.
+    return {"weight": draws[1:].T, "bias": draws[:1]}
+
+
+def affine(layer: dict[str, Array], x: Float[Array, "n d"]) -> Float[Array, "n e"]:
+    """Applies a layer from `uniform`, in the precision of `x`."""
+    return jnp.einsum("nd,ed->ne", x, layer["weight"].astype(x.dtype)) + layer["bias"].astype(
+        x.dtype
+    )
+
+
+class _MLP(nn.Module):
+    widths: tuple[int, ...]
+    activation: Callable[[Array], Array]
+    activate_output: bool
+    dtype: jnp.dtype | None
+
+    @nn.compact
+    def __call__(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
+        x = flat(x).astype(self.dtype) if self.dtype else flat(x)
+        for depth, width in enumerate(self.widths, 1):
+            x = affine(self.param(f"layer{depth}", uniform, x.shape[1], width), x)
+            if depth < len(self.widths) or self.activate_output:
+                x = self.activation(x)
+        return x
+
+
+def mlp(
+    widths: Sequence[int] = (64, 64, 64),
+    activation: str = "silu",
+    *,
+    activate_output: bool = False,
+    dtype: jnp.dtype | None = None,
+) -> Encoder:
+    """Dense layers of the given widths; the last is the embedding.
+
+    `dtype` is the type that the layers compute in. Parameters and embeddings stay float32.
+    """
+    at_least(1, widths=min(widths, default=1))
+    function = choose("activation", activation, ACTIVATIONS)
+    return from_flax(_MLP(tuple(widths), function, activate_output, dtype))

@@ -1,0 +1,125 @@
+"""Examples, episodes and the distributions that they are drawn from."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
+
+from kernmeta import linalg
+from kernmeta.errors import InputError
+
+# The name of the vmapped axis of tasks, for layers that reduce over a whole meta-batch.
+TASK_AXIS = "tasks"
+
+
+class Examples(NamedTuple):
+    """Labelled rows.
+
+    Attributes:
+        x: Inputs of any shape.
+        y: Real targets, or one-hot labels. Shape `[n]` is read as one real output.
+        weight: Row weights, where 0 marks padding. None means all 1, and skips the masking.
+    """
+
+    x: Shaped[Array, "n ..."]
+    y: Float[Array, "n c"]
+    weight: Float[Array, " n"] | None = None
+
+    def cleaned(self) -> "Examples":
+        """Checks the shapes, casts the targets to floats and zeroes whatever padding holds."""
+        x, y = jnp.asarray(self.x), jnp.asarray(self.y)
+        if y.ndim not in (1, 2) or x.shape[:1] != y.shape[:1]:
+            raise InputError(
+                f"x and y need shapes [n, ...] and [n, c], not {x.shape} and {y.shape}."
+            )
+        y = (y[:, None] if y.ndim == 1 else y).astype(jnp.result_type(y, jnp.float32))
+        if self.weight is None:
+            return Examples(x, y)
+        weight = jnp.asarray(self.weight, y.dtype)
+        if weight.shape != (len(y),):
+            raise InputError(f"weight must have shape {(len(y),)}, not {weight.shape}.")
+        return Examples(jax.vmap(_keep)(weight, x), jax.vmap(_keep)(weight, y), weight)
+
+    def weights(self) -> Float[Array, " n"]:
+        """The row weights as an array."""
+        return jnp.ones(len(self.y), self.y.dtype) if self.weight is None else self.weight
+
+    def mean(self, values: Float[Array, " n"]) -> Float[Array, ""]:
+        """The weighted mean of one value a row; 0 if every row is padding."""
+        if self.weight is None:
+            return values.mean()
+        return linalg.divide(jnp.sum(self.weight * _keep(self.weight, values)), self.weight.sum())
+
+    def padded(self, rows: int) -> "Examples":
+        """Adds padding up to `rows`, so that episodes of unequal size can be stacked."""
+        full = self.cleaned()
+        extra = rows - len(full.y)
+        if extra < 0:
+            raise InputError(f"Cannot pad {len(full.y)} rows to {rows}.")
+        fields = (full.x, full.y, full.weights())
+        return Examples(*(jnp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1)) for a in fields))
+
+
+def _keep(weight: Array, values: Array) -> Array:
+    return jnp.where(weight == 0, jnp.zeros_like(values), values)
+
+
+class Episode(NamedTuple):
+    """One task: the support rows to adapt to, and the query rows to be scored on."""
+
+    support: Examples
+    query: Examples
+
+    def cleaned(self) -> "Episode":
+        """Both parts cleaned, and checked against each other."""
+        support, query = self.support.cleaned(), self.query.cleaned()
+        for name, a, b in zip("xy", support, query, strict=False):
+            if a.shape[1:] != b.shape[1:]:
+                raise InputError(
+                    f"The support's {name} is {a.shape}, but the query's is {b.shape}."
+                )
+        return Episode(support, query)
+
+    def joined(self) -> Examples:
+        """The support rows, then the query rows."""
+        support, query = self
+        plain = support.weight is None and query.weight is None
+        weight = None if plain else jnp.concatenate([support.weights(), query.weights()])
+        return Examples(
+            jnp.concatenate([support.x, query.x]), jnp.concatenate([support.y, query.y]), weight
+        )
+
+
+def split(rows: Examples, shots: int) -> Episode:
+    """The first `shots` rows as the support, and the rest as queries."""
+    return Episode(jax.tree.map(lambda a: a[:shots], rows), jax.tree.map(lambda a: a[shots:], rows))
+
+
+class Tasks(NamedTuple):
+    """A distribution over episodes.
+
+    Attributes:
+        data: Arrays. They are arguments of the compiled step, never constants inside it.
+        sample: A pure function `sample(data, key)` that draws one episode.
+    """
+
+    data: PyTree
+    sample: Callable[[PyTree, PRNGKeyArray], Episode]
+
+    def shapes(self) -> Episode:
+        """The shapes and types of one episode."""
+        return jax.eval_shape(lambda d: self.sample(d, jax.random.key(0)).cleaned(), self.data)
+
+    def episodes_within(self, nbytes: int) -> int:
+        """How many episodes fit in `nbytes`; at least 1."""
+        size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(self.shapes()))
+        return max(1, nbytes // size)
+
+
+@functools.cache
+def sampler(function: Callable[..., Episode], **sizes: Any) -> Callable[..., Episode]:
+    """Binds a sampler's sizes. Equal sizes give the same object, so they share compiled code."""
+    return functools.partial(function, **sizes)

@@ -1,0 +1,149 @@
+"""The kernel learner: embed, solve around the prior, predict `prior(z) + K(z, support) dual`."""
+
+import dataclasses
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from kernmeta import linalg, losses
+from kernmeta.dual import solve_dual
+from kernmeta.encoders.base import Encoder, Training, as_encoder
+from kernmeta.episodes import Episode, Examples
+from kernmeta.errors import choose
+from kernmeta.kernels import Kernel
+from kernmeta.learners.base import Info, Learner, Prediction, outputs, query_loss
+from kernmeta.learners.priors import Prior
+from kernmeta.parameters import Positive
+
+
+class Adapted(NamedTuple):
+    """A task's model: the embedded support, and its dual coefficients."""
+
+    support: Examples
+    dual: Float[Array, "n c"]
+
+
+def kernel_learner(
+    encoder: Encoder,
+    kernel: Kernel,
+    prior: Prior,
+    loss: str = "square",
+    *,
+    strength: float = 1.0,
+    learn_strength: bool = True,
+    ridge: float = 0.0,
+    metric: str | None = None,
+    scale: float = 1.0,
+    learn_scale: bool = True,
+) -> Learner:
+    """A learner whose model for a task minimises `loss(f) + (strength / 2) |f - prior|^2`.
+
+    The strength gets a floor, at the size of the Gram's rounding error, so that float32 can solve
+    the problem whatever the encoder does.
+
+    Args:
+        encoder: An `Encoder` or a Flax linen module.
+        kernel: The kernel between embeddings.
+        prior: The centre of the penalty.
+        loss: "square", "softmax" or "hinge".
+        strength: The strength, or where it starts.
+        learn_strength: Whether to meta-learn it.
+        ridge: Added to the diagonal of the support's Gram.
+        metric: "mse" or "accuracy". By default, the square loss means regression.
+        scale: What a classifier's scores are multiplied by to make logits.
+        learn_scale: Whether to meta-learn that.
+    """
+    choose("loss", loss, losses.LOSSES)
+    metric = metric or ("mse" if loss == "square" else "accuracy")
+    query_loss(metric)
+    positives = Positive(strength, learn_strength), Positive(scale, learn_scale and metric != "mse")
+    model = _Model(as_encoder(encoder), kernel, prior, loss, metric, ridge, *positives)
+    remedy = "Check the data for NaN or huge values, raise strength, or lower learning_rate."
+    return Learner(model.init, model.adapt, model.predict, model.objective, metric, remedy)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Model:
+    encoder: Encoder
+    kernel: Kernel
+    prior: Prior
+    loss: str
+    metric: str
+    ridge: float
+    strength: Positive
+    scale: Positive
+
+    def init(self, key: PRNGKeyArray, episode: Episode) -> tuple[PyTree, PyTree]:
+        episode = episode.cleaned()
+        outputs(episode, self.metric)
+        encoder_key, kernel_key, prior_key = jax.random.split(key, 3)
+        rows = episode.joined()
+        encoder, state = self.encoder.init(encoder_key, rows.x)
+        z, _ = self.encoder.apply(encoder, state, rows.x, None)
+        params = {
+            "encoder": encoder,
+            "kernel": self.kernel.init(kernel_key, z.shape[1]),
+            "prior": self.prior.init(prior_key, rows._replace(x=z)),
+            "strength": self.strength.init("strength"),
+            "scale": self.scale.init("scale"),
+        }
+        return params, state
+
+    def adapt(
+        self, params: PyTree, state: PyTree, support: Examples, key: PRNGKeyArray | None = None
+    ) -> tuple[Adapted, Info]:
+        support = support.cleaned()
+        z, _ = self.encoder.apply(params["encoder"], state, support.x, None)
+        support = support._replace(x=z).cleaned()
+        dual, info = self.solve(params, support, *self.terms(params, support, support.x))
+        return Adapted(support, dual), info
+
+    def predict(self, params: PyTree, state: PyTree, adapted: Adapted, x: Array) -> Prediction:
+        z, _ = self.encoder.apply(params["encoder"], state, x, None)
+        return Prediction(
+            self.scores(params, adapted.dual, *self.terms(params, adapted.support, z))
+        )
+
+    def objective(
+        self, params: PyTree, state: PyTree, episode: Episode, key: PRNGKeyArray
+    ) -> tuple[Array, tuple[PyTree, Info]]:
+        episode = episode.cleaned()
+        rows, shots = episode.joined(), len(episode.support.y)
+        # Support and query share one pass of the encoder, the prior and the kernel.
+        z, state = self.encoder.apply(params["encoder"], state, rows.x, Training(key, rows.weight))
+        support = episode.support._replace(x=z[:shots])
+        prior, gram = self.terms(params, support, z)
+        dual, info = self.solve(params, support, prior[:shots], gram[:shots])
+        scores = self.scores(params, dual, prior[shots:], gram[shots:])
+        return episode.query.mean(query_loss(self.metric)(scores, episode.query.y)), (state, info)
+
+    def terms(
+        self, params: PyTree, support: Examples, z: Float[Array, "m d"]
+    ) -> tuple[Float[Array, "m c"], Float[Array, "m n"]]:
+        """The prior's scores at `z`, and the kernel between `z` and the support."""
+        gram = partial(self.kernel.gram, params["kernel"])
+        return self.prior.scores(params["prior"], z, support, gram), gram(z, support.x)
+
+    def solve(
+        self, params: PyTree, support: Examples, prior: Array, gram: Float[Array, "n n"]
+    ) -> tuple[Float[Array, "n c"], Info]:
+        gram = linalg.add_diagonal(gram, jnp.asarray(self.ridge)) if self.ridge else gram
+        strength = self.floored_strength(params, support, gram)
+        dual, *info = solve_dual(
+            gram, support.y, loss=self.loss, strength=strength, prior=prior, weights=support.weight
+        )
+        return dual, Info(*info)
+
+    def floored_strength(self, params: PyTree, support: Examples, gram: Array) -> Float[Array, ""]:
+        size = jax.lax.stop_gradient(jnp.diagonal(gram)) * support.weights()
+        # Cholesky fails below about eps times the trace. The iterative solvers lose accuracy on
+        # conflicting duplicates much sooner.
+        floor = 4 * size.sum() if self.loss == "square" else 2e4 * size.max()
+        return self.strength.value(params["strength"]) + jnp.finfo(gram.dtype).eps * floor
+
+    def scores(self, params: PyTree, dual: Array, prior: Array, gram: Array) -> Float[Array, "m c"]:
+        scores = prior + linalg.matmul(gram, dual)
+        return scores if self.metric == "mse" else self.scale.value(params["scale"]) * scores

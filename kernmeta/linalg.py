@@ -1,0 +1,171 @@
+"""Products and positive definite solves at full precision on every device.
+
+Right-hand sides are rows, `[columns, n]`, so that the long axis is the contiguous one.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float, Int
+
+from kernmeta.solution import Solution
+
+# Up to this size, unrolled arithmetic costs less than a call into LAPACK.
+_UNROLLED = 5
+# From this size, OpenBLAS wakes threads of its own, which then fight XLA's for the cores.
+_BLOCK = 32
+# Up to this size, the factor is kept inverted, so that a solve is two matrix products.
+_INVERTED = 160
+
+
+def matmul(a: Float[Array, "n k"], b: Float[Array, "k m"]) -> Float[Array, "n m"]:
+    """`a @ b`. The default precision is bfloat16 on TPU and TF32 on GPU: too low for a Gram."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+@jax.custom_jvp
+def inner(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
+    """`a @ b.T`, with a gradient that is fast on a CPU."""
+    return matmul(a, b.T)
+
+
+@partial(inner.defjvp, symbolic_zeros=True)
+def _inner_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    terms = [] if isinstance(da, SymbolicZero) else [matmul(da, b.T)]
+    if not isinstance(db, SymbolicZero):
+        # XLA's fast CPU product cannot read its left side transposed, and its slow one wakes a
+        # thread pool. In reverse mode, the barrier makes the transposition a copy of its own.
+        terms.append(lax.optimization_barrier(matmul(db, a.T)).T)
+    return inner(a, b), sum(terms[1:], terms[0])
+
+
+def divide(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`a / b`, and 0 with a zero derivative where `b` is 0."""
+    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
+
+def root(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The square root, with a zero derivative at 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def normalize(z: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    """Scales rows to unit length. A zero row stays zero."""
+    return z * divide(jnp.ones((), z.dtype), root(jnp.sum(z * z, axis=-1, keepdims=True)))
+
+
+def add_diagonal(matrix: Float[Array, "n n"], values: Float[Array, " #n"]) -> Float[Array, "n n"]:
+    """`matrix + diag(values)`."""
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + jnp.atleast_2d(values), matrix)
+
+
+def factorize(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """A Cholesky factor for `solve_factored`; NaN unless `matrix` is positive definite."""
+    return _inverse_cholesky(matrix) if len(matrix) <= _INVERTED else _cholesky(matrix)
+
+
+def solve_factored(factor: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Float[Array, "c n"]:
+    """`rows @ inverse(matrix)`, given `factorize(matrix)`."""
+    if len(factor) <= _INVERTED:
+        return matmul(matmul(rows, factor.T), factor)
+    half = lax.linalg.triangular_solve(factor, rows.T, left_side=True, lower=True)
+    return lax.linalg.triangular_solve(factor, half, left_side=True, lower=True, transpose_a=True).T
+
+
+def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of a positive definite matrix."""
+    factor = _inverse_cholesky(matrix)
+    return matmul(factor.T, factor)
+
+
+def _cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    # LAPACK is column-major, so the transpose of a symmetric matrix saves a copy.
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
+def _inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of the lower Cholesky factor. Unlike the full inverse, it is stable to apply."""
+    n = len(matrix)
+    if n <= _UNROLLED:
+        return _eliminate(matrix)
+    if n < _BLOCK or n > _INVERTED:
+        eye = jnp.eye(n, dtype=matrix.dtype)
+        return lax.linalg.triangular_solve(_cholesky(matrix), eye, lower=True, transpose_a=True).T
+    half = n // 2
+    top = _inverse_cholesky(matrix[:half, :half])
+    below = matmul(matrix[half:, :half], top.T)
+    bottom = _inverse_cholesky(matrix[half:, half:] - matmul(below, below.T))
+    corner = -matmul(bottom, matmul(below, top))
+    return jnp.block([[top, jnp.zeros((half, n - half), matrix.dtype)], [corner, bottom]])
+
+
+def _eliminate(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """Gaussian elimination in place: each cleared column takes a column of the inverse factor."""
+    index = np.arange(len(matrix))
+    pivots = []
+    for k in index:
+        pivot, at = matrix[k, k], index == k
+        multiples = jnp.where(index > k, matrix[k] / pivot, 0)
+        matrix = jnp.where(at[None], at[:, None], matrix)
+        matrix -= multiples[:, None] * matrix[k][None]
+        pivots.append(pivot)
+    return jnp.tril(matrix) * lax.rsqrt(jnp.stack(pivots))[:, None]
+
+
+class _Search(NamedTuple):
+    x: Float[Array, "..."]
+    residual: Float[Array, "..."]
+    direction: Float[Array, "..."]
+    image: Float[Array, "..."]
+    square: Float[Array, ""]
+    steps: Int[Array, ""]
+
+
+def conjugate_gradient(
+    operator: Callable[[Array], Array],
+    b: Float[Array, "..."],
+    *,
+    tol: float,
+    max_steps: int,
+    metric: Callable[[Array], Array] | None = None,
+) -> Solution:
+    """Solves `operator(x) = b` or, with a `metric`, `x + operator(metric(x)) = b`.
+
+    The second system is self-adjoint in the inner product `<x, metric(y)>`, which is then the one
+    used. The search stops early, unconverged, if it meets curvature that is not positive.
+    """
+    measure = metric or (lambda x: x)
+    # Squares of a very small or large right-hand side would leave float32's range.
+    size = jnp.abs(b).max()
+    b = divide(b, size)
+    start = jnp.sum(b * measure(b))
+
+    def step(s: _Search) -> _Search:
+        product = operator(s.image) + s.direction if metric else operator(s.direction)
+        curvature = jnp.sum((s.image if metric else s.direction) * product)
+        length = jnp.where(curvature > 0, s.square / curvature, 0)
+        residual = s.residual - length * product
+        image = measure(residual)
+        square = jnp.sum(residual * image)
+        ratio = square / s.square
+        return _Search(
+            x=s.x + length * s.direction,
+            residual=residual,
+            direction=residual + ratio * s.direction,
+            image=image + ratio * s.image if metric else s.image,
+            square=square,
+            steps=jnp.where(curvature > 0, s.steps + 1, max_steps),
+        )
+
+    first = _Search(jnp.zeros_like(b), b, b, measure(b), start, jnp.int32(0))
+    goal = tol**2 * jnp.abs(start)
+    last = lax.while_loop(lambda s: (s.square > goal) & (s.steps < max_steps), step, first)
+    gap = jnp.sqrt(jnp.abs(divide(last.square, start)))
+    return Solution(last.x * size, gap, last.steps, last.square <= goal)

@@ -1,0 +1,1 @@
+"""Tables and plots. `import kernmeta` does not load them."""

@@ -1,0 +1,67 @@
+"""Spreads the task axis over every device of every process."""
+
+import pickle
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from kernmeta.errors import KernmetaError
+
+T = TypeVar("T")
+
+
+def _sharding(*axes: str | None) -> NamedSharding:
+    # Explicit axes, JAX's default, reject the gradient of a vmapped Cholesky factor.
+    mesh = Mesh(np.array(jax.devices()), ("devices",), axis_types=(AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def shard(tree: PyTree, axis: int = 0) -> PyTree:
+    """Inside `jit`, splits `axis` over the devices. The compiler pads one that does not divide."""
+    if jax.device_count() == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, _sharding(*[None] * axis, "devices"))
+
+
+def gather(tree: PyTree) -> PyTree:
+    """Inside `jit`, gives every device the whole of each array."""
+    return tree if jax.device_count() == 1 else jax.lax.with_sharding_constraint(tree, _sharding())
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Copies arrays, which must be the same in every process, to every device."""
+    return jax.device_put(tree, None if jax.device_count() == 1 else _sharding())
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that touches files and prints."""
+    return jax.process_index() == 0
+
+
+def on_leader(function: Callable[[], T]) -> T:
+    """Calls `function` in the leader, and gives every process its result or its error."""
+    if jax.process_count() == 1:
+        return function()
+    try:
+        outcome = function() if is_leader() else None
+    except KernmetaError as error:
+        outcome = error  # type: ignore[assignment]
+    message = np.frombuffer(pickle.dumps(outcome), np.uint8)
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    message = multihost_utils.broadcast_one_to_all(np.resize(message, size))
+    shared = pickle.loads(np.asarray(message, np.uint8).tobytes())
+    if isinstance(shared, KernmetaError):
+        raise shared
+    return shared
+
+
+def highest(value: int) -> int:
+    """The largest of the processes' values."""
+    if jax.process_count() == 1:
+        return value
+    return int(multihost_utils.process_allgather(np.int32(value)).max())

@@ -1,0 +1,139 @@
+"""Scores a learner on episodes, with an interval."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+from scipy import special
+
+from kernmeta import losses
+from kernmeta.episodes import Episode, Tasks
+from kernmeta.errors import InputError, NumericalError, at_least, choose
+from kernmeta.learners import Learner, Prediction
+from kernmeta.training import devices, streams
+from kernmeta.training.streams import Stream
+
+_BATCH_BYTES = 2**23
+_MAX_BATCH = 250
+
+
+class Model(Protocol):
+    """Anything that holds a learner's variables, such as what `train` returns."""
+
+    @property
+    def params(self) -> PyTree: ...
+
+    @property
+    def state(self) -> PyTree: ...
+
+
+class Evaluation(NamedTuple):
+    """Each episode's score, and how many episodes' adaptation did not converge."""
+
+    metric: str
+    scores: Float[np.ndarray, " episodes"]
+    unconverged: int = 0
+
+    @property
+    def episodes(self) -> int:
+        return len(self.scores)
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.scores, dtype=np.float64))
+
+    @property
+    def ci95(self) -> float | None:
+        """Half the width of the mean's 95% interval, by Student's t. None for one episode."""
+        if self.episodes < 2:
+            return None
+        error = np.std(self.scores, ddof=1, dtype=np.float64) / np.sqrt(self.episodes)
+        return float(special.stdtrit(self.episodes - 1, 0.975) * error)
+
+    def minus(self, other: "Evaluation") -> "Evaluation":
+        """The paired difference from an evaluation on the same tasks with the same seed."""
+        if (self.metric, self.episodes) != (other.metric, other.episodes):
+            raise InputError(f"Cannot pair {self} with {other}.")
+        return Evaluation(self.metric, self.scores - other.scores)
+
+    def __str__(self) -> str:
+        interval = "" if self.ci95 is None else f" +- {self.ci95:.2g}"
+        return f"{self.metric} {self.mean:.4g}{interval} over {self.episodes:,} episodes"
+
+
+def evaluate(
+    learner: Learner,
+    trained: Model,
+    tasks: Tasks,
+    *,
+    episodes: int = 2000,
+    seed: int = 0,
+    stream: Stream = Stream.TEST,
+) -> Evaluation:
+    """Adapts to each episode's support and scores its queries.
+
+    The episodes depend on `tasks` and `seed` alone, so learners can be compared in pairs. They come
+    from a random stream that training and validation never use.
+    """
+    at_least(1, episodes=episodes)
+    variables = devices.replicate((trained.params, trained.state))
+    results = [
+        _score(learner, *variables, *batch) for batch in batches(tasks, episodes, seed, stream)
+    ]
+    scores, converged = (np.concatenate(part)[:episodes] for part in zip(*results, strict=True))
+    if (bad := np.flatnonzero(~np.isfinite(scores))).size:
+        raise NumericalError(
+            f"{len(bad)} of {episodes} {stream.name.lower()} episodes have a score that is not "
+            f"finite; the first is episode {bad[0]}. {learner.remedy}"
+        )
+    return Evaluation(learner.metric, scores, int(np.sum(~converged)))
+
+
+def batches(
+    tasks: Tasks, episodes: int, seed: int, stream: Stream
+) -> Iterator[tuple[Episode, PRNGKeyArray]]:
+    """At least `episodes` episodes with their keys, in batches of one shape."""
+    size = min(tasks.episodes_within(_BATCH_BYTES), _MAX_BATCH)
+    data = devices.replicate(tasks.data)
+    for start in range(0, episodes, size):
+        yield _draw(tasks.sample, data, stream.origin(seed), np.arange(start, start + size))
+
+
+@partial(jax.jit, static_argnums=0)
+def _draw(
+    sample: Callable, data: PyTree, origin: Array, indices: Array
+) -> tuple[Episode, PRNGKeyArray]:
+    return devices.gather(jax.vmap(partial(streams.draw, sample, data, origin))(indices))
+
+
+@partial(jax.jit, static_argnums=0)
+def _score(
+    learner: Learner, params: PyTree, state: PyTree, episodes: Episode, keys: PRNGKeyArray
+) -> tuple[Array, Array]:
+    def score(episode: Episode, key: PRNGKeyArray) -> tuple[Array, ArrayLike]:
+        support, query = episode
+        adapted, info = learner.adapt(params, state, support, key)
+        scores = learner.predict(params, state, adapted, query.x).scores
+        if scores.shape != query.y.shape:
+            raise InputError(f"The scores have shape {scores.shape}, but y has {query.y.shape}.")
+        metric = choose("metric", learner.metric, losses.METRICS)
+        return query.mean(metric(scores, query.y)), info.converged
+
+    return devices.gather(jax.vmap(score)(*devices.shard((episodes, keys))))
+
+
+@partial(jax.jit, static_argnums=0)
+def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode) -> Prediction:
+    def predict(episode: Episode) -> Prediction:
+        adapted, _ = learner.adapt(params, state, episode.support, jax.random.key(0))
+        return learner.predict(params, state, adapted, episode.query.x)
+
+    return jax.vmap(predict)(episodes)
+
+
+def predictions(learner: Learner, trained: Model, episodes: Episode) -> Prediction:
+    """The predictions for the queries of a batch of episodes, as NumPy arrays."""
+    return jax.device_get(_predict(learner, trained.params, trained.state, episodes))

@@ -1,0 +1,89 @@
+"""Compiles the meta-step for a group of runs, and moves them all forward at once."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, PyTree
+
+from kernmeta.errors import InputError
+from kernmeta.learners import Learner
+from kernmeta.training import devices, step, streams
+from kernmeta.training.runs import Plan, Run
+from kernmeta.training.step import Carry, Outcome
+from kernmeta.training.streams import Stream
+
+Build = Callable[..., tuple[Learner, optax.GradientTransformation]]
+
+# A block of steps is one compiled call. It should outweigh the call, and its episodes be small.
+_BLOCK_BYTES = 2**23
+_MAX_BLOCK = 250
+
+
+class Stepper:
+    """The compiled code of runs that differ only in seed, data and `values`."""
+
+    def __init__(self, build: Build, runs: Sequence[Run], plan: Plan):
+        first = runs[0].tasks
+        if len({(run.tasks.sample, tuple(run.values)) for run in runs}) > 1:
+            raise InputError("Runs trained together need one sampler and the same names of values.")
+        fitting = first.episodes_within(_BLOCK_BYTES // plan.batch_size)
+        self.block = min(fitting, _MAX_BLOCK, plan.validate_every)
+        self._build, self._sample, self._plan = build, first.sample, plan
+        shared = all(run.tasks.data is first.data for run in runs)
+        self._inputs = devices.replicate(
+            (
+                [{name: np.float32(value) for name, value in run.values.items()} for run in runs],
+                [first.data] if shared else [run.tasks.data for run in runs],
+                [{stream: stream.origin(run.seed) for stream in Stream} for run in runs],
+            )
+        )
+        self._compiled: Callable | None = None
+
+    def start(self) -> list[Carry]:
+        """Each run's carry before its first step."""
+
+        def init(values: Mapping, data: PyTree, origins: Mapping) -> Carry:
+            learner, optimizer = self._build(**values)
+            episode, key = streams.draw(self._sample, data, origins[Stream.INIT], 0)
+            params, state = learner.init(key, episode)
+            return Carry(params, state, optimizer.init(params))
+
+        return jax.device_get(jax.jit(step.over_runs(init))(*self._inputs))
+
+    def compile(self, carries: list[Carry]) -> float:
+        """Compiles the step, unless that is done, and returns the seconds that it took."""
+        if self._compiled:
+            return 0.0
+        began = time.perf_counter()
+        self._compiled = self.lower(carries).compile()
+        return time.perf_counter() - began
+
+    def lower(self, carries: list[Carry]) -> jax.stages.Lowered:
+        sizes = {"batch_size": self._plan.batch_size, "block": self.block}
+
+        def advance(
+            values: Mapping, data: PyTree, origins: Mapping, carry: Carry, span: Array
+        ) -> Outcome:
+            draw = partial(streams.draw, self._sample, data, origins[Stream.TRAINING])
+            return step.advance(*self._build(**values), draw, carry, span[0], span[1], **sizes)
+
+        return jax.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
+
+    def fingerprint(self, carries: list[Carry]) -> str:
+        """Changes with anything in the learner, the optimiser or the sampler."""
+        return hashlib.sha256(self.lower(carries).as_text().encode()).hexdigest()[:12]
+
+    def advance(self, carries: list[Carry], start: int, stop: int) -> list[Outcome]:
+        """Runs steps `start` to `stop`, which must lie within one block."""
+        self.compile(carries)
+        assert self._compiled
+        return jax.block_until_ready(self._compiled(*self._arguments(carries, start, stop)))
+
+    def _arguments(self, carries: list[Carry], start: int, stop: int) -> PyTree:
+        span = np.array([start, stop], np.int32)
+        return *self._inputs, *devices.replicate((carries, [span]))
