@@ -4,7 +4,7 @@ from kernmeta import encoders, kernels, learners, tasks
 from kernmeta.dual import solve_dual
 from kernmeta.episodes import Episode, Examples, Tasks
 from kernmeta.errors import InputError, KernmetaError, NumericalError
-from kernmeta.learners import Learner, kernel_learner, priors
+from kernmeta.learners import Learner, gradient_learner, kernel_learner, methods, priors
 from kernmeta.solution import Solution
 from kernmeta.training import Evaluation, Trained, evaluate, train
 
@@ -21,9 +21,11 @@ __all__ = [
     "Trained",
     "encoders",
     "evaluate",
+    "gradient_learner",
     "kernel_learner",
     "kernels",
     "learners",
+    "methods",
     "priors",
     "solve_dual",
     "tasks",

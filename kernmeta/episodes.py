@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from kernmeta import linalg
 from kernmeta.errors import InputError
@@ -68,10 +68,15 @@ def _keep(weight: Array, values: Array) -> Array:
 
 
 class Episode(NamedTuple):
-    """One task: the support rows to adapt to, and the query rows to be scored on."""
+    """One task: the support rows to adapt to, and the query rows to be scored on.
+
+    `classes` marks which of the data set's classes each label stands for, where labels are drawn
+    anew for each episode. Only a method that pools tasks reads it.
+    """
 
     support: Examples
     query: Examples
+    classes: Bool[Array, "ways all"] | None = None
 
     def cleaned(self) -> "Episode":
         """Both parts cleaned, and checked against each other."""
@@ -81,11 +86,11 @@ class Episode(NamedTuple):
                 raise InputError(
                     f"The support's {name} is {a.shape}, but the query's is {b.shape}."
                 )
-        return Episode(support, query)
+        return Episode(support, query, self.classes)
 
     def joined(self) -> Examples:
         """The support rows, then the query rows."""
-        support, query = self
+        support, query = self.support, self.query
         plain = support.weight is None and query.weight is None
         weight = None if plain else jnp.concatenate([support.weights(), query.weights()])
         return Examples(

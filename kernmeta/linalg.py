@@ -85,6 +85,22 @@ def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return matmul(factor.T, factor)
 
 
+@jax.custom_jvp
+def gaussian_energy(matrix: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Float[Array, ""]:
+    """Minus the log density of `rows` under `Normal(0, matrix)`, without the term in `2 pi`."""
+    factor = _inverse_cholesky(matrix)
+    return jnp.sum(matmul(rows, factor.T) ** 2) / 2 - len(rows) * jnp.log(jnp.diag(factor)).sum()
+
+
+@gaussian_energy.defjvp
+def _energy_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (matrix, rows), (dmatrix, drows) = primals, tangents
+    factor = _inverse_cholesky(matrix)
+    solved = matmul(matmul(rows, factor.T), factor)
+    slope = len(rows) * matmul(factor.T, factor) - matmul(solved.T, solved)
+    return gaussian_energy(matrix, rows), jnp.sum(slope * dmatrix) / 2 + jnp.sum(solved * drows)
+
+
 def _cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     # LAPACK is column-major, so the transpose of a symmetric matrix saves a copy.
     return lax.linalg.cholesky(matrix.T, symmetrize_input=False)

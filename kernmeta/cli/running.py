@@ -21,7 +21,7 @@ from kernmeta.training import History, Run, devices, train_many
 from kernmeta.training.checkpoints import locked
 
 # Runs that differ only in these flags, or in their seeds, can share one compiled program.
-TRACED = ("learning_rate", "strength")
+TRACED = ("learning_rate", "strength", "inner_rate")
 
 
 @dataclasses.dataclass(frozen=True)

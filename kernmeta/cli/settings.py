@@ -31,6 +31,13 @@ class MethodFlags:
     loss: str | None = option(None, "The inner loss.", choices=LOSSES)
     strength: float | None = option(None, "The pull of the prior, or its start.", minimum=_TINY)
     learn_strength: bool | None = option(None, "Meta-learn the strength.")
+    inner_steps: int | None = option(None, "Steps of descent in adaptation.", minimum=1)
+    inner_rate: float | None = option(None, "Their size.", minimum=0)
+    test_steps: int | None = option(
+        None, "Their number outside training; 0 for the same.", minimum=0
+    )
+    cap_rate: bool | None = option(None, "Shorten inner steps that would overshoot.")
+    cg_steps: int | None = option(None, "iMAML's conjugate gradient steps.", minimum=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,11 +90,14 @@ class Settings(OperationFlags, MethodFlags):
 
     def method_options(self) -> dict[str, Any]:
         """Each method flag's value in force, and None for those that the method does not take."""
-        taken = inspect.signature(self.constructor()).parameters
+        constructor = self.constructor()
+        parameters = inspect.signature(constructor).parameters.values()
+        defaults = {p.name: None if p.default is p.empty else p.default for p in parameters}
+        defaults |= getattr(constructor, "keywords", {})  # What a `partial` passes on.
+        given = {name: getattr(self, name) for name in names(MethodFlags)}
         return {
-            name: None if name not in taken else taken[name].default if value is None else value
-            for name in names(MethodFlags)
-            for value in [getattr(self, name)]
+            name: value if value is not None and name in defaults else defaults.get(name)
+            for name, value in given.items()
         }
 
     def encoder(self) -> encoders.Encoder:

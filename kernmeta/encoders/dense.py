@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
+from kernmeta import linalg
 from kernmeta.encoders.base import Encoder, flat, from_flax
 from kernmeta.errors import at_least, choose
 
@@ -25,11 +26,16 @@ def uniform(key: PRNGKeyArray, inputs: int, outputs: int) -> dict[str, Array]:
     return {"weight": draws[1:].T, "bias": draws[:1]}
 
 
-def affine(layer: dict[str, Array], x: Float[Array, "n d"]) -> Float[Array, "n e"]:
+def _affine(layer: dict[str, Array], x: Float[Array, "n d"]) -> Float[Array, "n e"]:
     """Applies a layer from `uniform`, in the precision of `x`."""
     return jnp.einsum("nd,ed->ne", x, layer["weight"].astype(x.dtype)) + layer["bias"].astype(
         x.dtype
     )
+
+
+def precise_affine(layer: dict[str, Array], z: Float[Array, "n d"]) -> Float[Array, "n c"]:
+    """Applies a layer from `uniform` at full precision, as a head must."""
+    return linalg.matmul(z, layer["weight"].T) + layer["bias"]
 
 
 class _MLP(nn.Module):
@@ -42,7 +48,7 @@ class _MLP(nn.Module):
     def __call__(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
         x = flat(x).astype(self.dtype) if self.dtype else flat(x)
         for depth, width in enumerate(self.widths, 1):
-            x = affine(self.param(f"layer{depth}", uniform, x.shape[1], width), x)
+            x = _affine(self.param(f"layer{depth}", uniform, x.shape[1], width), x)
             if depth < len(self.widths) or self.activate_output:
                 x = self.activation(x)
         return x

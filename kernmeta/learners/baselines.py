@@ -14,7 +14,7 @@ def fixed(rule: Callable[[Examples, Array], Float[Array, "n c"]], metric: str = 
     """A learner with no parameters, whose scores are `rule(support, x)`."""
 
     def objective(params: None, state: None, episode: Episode, key: Array) -> tuple:
-        support, query = episode
+        support, query = episode.support, episode.query
         return query.mean(query_loss(metric)(rule(support, query.x), query.y)), (state, Info())
 
     return Learner(

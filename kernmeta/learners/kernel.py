@@ -12,8 +12,8 @@ from kernmeta import linalg, losses
 from kernmeta.dual import solve_dual
 from kernmeta.encoders.base import Encoder, Training, as_encoder
 from kernmeta.episodes import Episode, Examples
-from kernmeta.errors import choose
-from kernmeta.kernels import Kernel
+from kernmeta.errors import InputError, choose
+from kernmeta.kernels import Kernel, constant
 from kernmeta.learners.base import Info, Learner, Prediction, outputs, query_loss
 from kernmeta.learners.priors import Prior
 from kernmeta.parameters import Positive
@@ -28,7 +28,7 @@ class Adapted(NamedTuple):
 
 def kernel_learner(
     encoder: Encoder,
-    kernel: Kernel,
+    kernel: Kernel | None,
     prior: Prior,
     loss: str = "square",
     *,
@@ -38,6 +38,7 @@ def kernel_learner(
     metric: str | None = None,
     scale: float = 1.0,
     learn_scale: bool = True,
+    likelihood: bool = False,
 ) -> Learner:
     """A learner whose model for a task minimises `loss(f) + (strength / 2) |f - prior|^2`.
 
@@ -46,7 +47,7 @@ def kernel_learner(
 
     Args:
         encoder: An `Encoder` or a Flax linen module.
-        kernel: The kernel between embeddings.
+        kernel: The kernel between embeddings. With None there is no solve: the prior predicts.
         prior: The centre of the penalty.
         loss: "square", "softmax" or "hinge".
         strength: The strength, or where it starts.
@@ -55,14 +56,29 @@ def kernel_learner(
         metric: "mse" or "accuracy". By default, the square loss means regression.
         scale: What a classifier's scores are multiplied by to make logits.
         learn_scale: Whether to meta-learn that.
+        likelihood: Meta-train by the Gaussian marginal likelihood of all of an episode's rows, and
+            not by the query loss. The strength is then the noise's variance.
     """
     choose("loss", loss, losses.LOSSES)
     metric = metric or ("mse" if loss == "square" else "accuracy")
     query_loss(metric)
-    positives = Positive(strength, learn_strength), Positive(scale, learn_scale and metric != "mse")
-    model = _Model(as_encoder(encoder), kernel, prior, loss, metric, ridge, *positives)
+    if metric == "mse" and loss != "square":
+        raise InputError(f"The {loss} loss needs classes. For regression, use the square loss.")
+    if likelihood and (loss != "square" or kernel is None):
+        raise InputError("The marginal likelihood needs a kernel and the square loss.")
+    model = _Model(
+        as_encoder(encoder),
+        kernel or constant(learn=False),
+        prior,
+        loss if kernel else None,
+        metric,
+        ridge,
+        Positive(strength, learn_strength and kernel is not None),
+        Positive(scale, learn_scale and metric != "mse" and not likelihood),
+    )
+    objective = model.evidence if likelihood else model.objective
     remedy = "Check the data for NaN or huge values, raise strength, or lower learning_rate."
-    return Learner(model.init, model.adapt, model.predict, model.objective, metric, remedy)
+    return Learner(model.init, model.adapt, model.predict, objective, metric, remedy)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,7 +86,7 @@ class _Model:
     encoder: Encoder
     kernel: Kernel
     prior: Prior
-    loss: str
+    loss: str | None
     metric: str
     ridge: float
     strength: Positive
@@ -103,9 +119,21 @@ class _Model:
 
     def predict(self, params: PyTree, state: PyTree, adapted: Adapted, x: Array) -> Prediction:
         z, _ = self.encoder.apply(params["encoder"], state, x, None)
-        return Prediction(
-            self.scores(params, adapted.dual, *self.terms(params, adapted.support, z))
-        )
+        prior, gram = self.terms(params, adapted.support, z)
+        scores = self.scores(params, adapted.dual, prior, gram)
+        if self.loss != "square" or self.metric != "mse":
+            return Prediction(scores)
+        variance = self.variance(params, adapted.support, z, gram)
+        return Prediction(scores, jnp.broadcast_to(variance[:, None], scores.shape))
+
+    def variance(
+        self, params: PyTree, support: Examples, z: Array, cross: Array
+    ) -> Float[Array, " m"]:
+        """A new target's, under the Gaussian process with this kernel and the strength as noise."""
+        _, gram = self.terms(params, support, support.x)
+        solved, _ = self.solve(params, support._replace(y=cross.T), None, gram)
+        unexplained = self.kernel.diag(params["kernel"], z) - jnp.sum(cross.T * solved, axis=0)
+        return jnp.maximum(unexplained, 0) + self.regularized(params, support, gram)[1]
 
     def objective(
         self, params: PyTree, state: PyTree, episode: Episode, key: PRNGKeyArray
@@ -120,6 +148,22 @@ class _Model:
         scores = self.scores(params, dual, prior[shots:], gram[shots:])
         return episode.query.mean(query_loss(self.metric)(scores, episode.query.y)), (state, info)
 
+    def evidence(
+        self, params: PyTree, state: PyTree, episode: Episode, key: PRNGKeyArray
+    ) -> tuple[Array, tuple[PyTree, Info]]:
+        """Minus the log marginal likelihood, for each target."""
+        rows = episode.cleaned().joined()
+        z, state = self.encoder.apply(params["encoder"], state, rows.x, Training(key, rows.weight))
+        rows = rows._replace(x=z)
+        prior, gram = self.terms(params, rows, z)
+        gram, noise = self.regularized(params, rows, gram)
+        real = (rows.weights() != 0)[:, None]
+        # A padding row becomes a standard normal at 0, whose energy is 0.
+        noise = jnp.where(real.T, linalg.divide(noise, rows.weights()[None]), 1)
+        covariance = linalg.add_diagonal(jnp.where(real & real.T, gram, 0), noise)
+        energy = linalg.gaussian_energy(covariance, jnp.where(real, rows.y - prior, 0).T)
+        return energy / (real.sum() * rows.y.shape[1]) + jnp.log(2 * jnp.pi) / 2, (state, Info())
+
     def terms(
         self, params: PyTree, support: Examples, z: Float[Array, "m d"]
     ) -> tuple[Float[Array, "m c"], Float[Array, "m n"]]:
@@ -128,22 +172,25 @@ class _Model:
         return self.prior.scores(params["prior"], z, support, gram), gram(z, support.x)
 
     def solve(
-        self, params: PyTree, support: Examples, prior: Array, gram: Float[Array, "n n"]
+        self, params: PyTree, support: Examples, prior: Array | None, gram: Float[Array, "n n"]
     ) -> tuple[Float[Array, "n c"], Info]:
-        gram = linalg.add_diagonal(gram, jnp.asarray(self.ridge)) if self.ridge else gram
-        strength = self.floored_strength(params, support, gram)
-        dual, *info = solve_dual(
+        if self.loss is None:
+            return jnp.zeros_like(support.y), Info()
+        gram, strength = self.regularized(params, support, gram)
+        found = solve_dual(
             gram, support.y, loss=self.loss, strength=strength, prior=prior, weights=support.weight
         )
-        return dual, Info(*info)
+        return found.value, Info(found.gap, found.steps, found.converged)
 
-    def floored_strength(self, params: PyTree, support: Examples, gram: Array) -> Float[Array, ""]:
-        size = jax.lax.stop_gradient(jnp.diagonal(gram)) * support.weights()
+    def regularized(self, params: PyTree, rows: Examples, gram: Array) -> tuple[Array, Array]:
+        """The Gram with its ridge, and the strength with its floor."""
+        gram = linalg.add_diagonal(gram, jnp.asarray(self.ridge)) if self.ridge else gram
+        size = jax.lax.stop_gradient(jnp.diagonal(gram)) * rows.weights()
         # Cholesky fails below about eps times the trace. The iterative solvers lose accuracy on
         # conflicting duplicates much sooner.
         floor = 4 * size.sum() if self.loss == "square" else 2e4 * size.max()
-        return self.strength.value(params["strength"]) + jnp.finfo(gram.dtype).eps * floor
+        return gram, self.strength.value(params["strength"]) + jnp.finfo(gram.dtype).eps * floor
 
     def scores(self, params: PyTree, dual: Array, prior: Array, gram: Array) -> Float[Array, "m c"]:
-        scores = prior + linalg.matmul(gram, dual)
+        scores = prior if self.loss is None else prior + linalg.matmul(gram, dual)
         return scores if self.metric == "mse" else self.scale.value(params["scale"]) * scores

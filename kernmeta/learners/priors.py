@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from kernmeta import kernels, linalg
-from kernmeta.encoders.dense import uniform
+from kernmeta.encoders.dense import precise_affine, uniform
 from kernmeta.episodes import Examples
-from kernmeta.errors import InputError
+from kernmeta.errors import InputError, at_least
 from kernmeta.parameters import Positive
 
 Embeddings = Float[Array, "n d"]
@@ -38,11 +38,19 @@ def zero() -> Prior:
     )
 
 
+def constant(*, shared: bool = False) -> Prior:
+    """A learned constant for each output, or one `shared` by all."""
+    return Prior(
+        lambda key, rows: {"mean": jnp.zeros((1, 1 if shared else rows.y.shape[1]))},
+        lambda params, z, rows, gram: jnp.broadcast_to(params["mean"], (len(z), rows.y.shape[1])),
+    )
+
+
 def linear() -> Prior:
     """A learned affine function of the embedding."""
     return Prior(
         lambda key, rows: uniform(key, rows.x.shape[1], rows.y.shape[1]),
-        lambda layer, z, rows, gram: linalg.matmul(z, layer["weight"].T) + layer["bias"],
+        lambda layer, z, rows, gram: precise_affine(layer, z),
     )
 
 
@@ -80,4 +88,25 @@ def prototypes(*, euclidean: bool = False, mixing: bool = False) -> Prior:
     return Prior(init, scores)
 
 
-PRIORS: dict[str, Callable[[], Prior]] = {"zero": zero, "linear": linear, "prototypes": prototypes}
+def inducing(points: int = 32) -> Prior:
+    """`K(z, U) theta` with learned points `U`: a function in the kernel's own space."""
+    at_least(1, points=points)
+
+    def init(key: PRNGKeyArray, rows: Examples) -> PyTree:
+        # The points start among the embeddings, where a local kernel has a gradient.
+        mean, spread = rows.x.mean(axis=0, keepdims=True), rows.x.std(axis=0, keepdims=True)
+        return {
+            "points": mean + spread * jax.random.normal(key, (points, rows.x.shape[1])),
+            "theta": jnp.zeros((points, rows.y.shape[1])),
+        }
+
+    return Prior(init, lambda p, z, rows, gram: linalg.matmul(gram(z, p["points"]), p["theta"]))
+
+
+PRIORS: dict[str, Callable[[], Prior]] = {
+    "zero": zero,
+    "constant": constant,
+    "linear": linear,
+    "prototypes": prototypes,
+    "inducing": inducing,
+}

@@ -124,4 +124,5 @@ def _sample_classes(
     keys, size = jax.random.split(key, ways + 1), shots + queries
     chosen = _distinct(keys[0], len(index.counts), ways)
     rows = jax.vmap(lambda k, group: _rows(index, k, group, size))(keys[1:], chosen)
-    return split(Examples(x[rows.T.ravel()], jnp.tile(jnp.eye(ways), (size, 1))), ways * shots)
+    episode = split(Examples(x[rows.T.ravel()], jnp.tile(jnp.eye(ways), (size, 1))), ways * shots)
+    return episode._replace(classes=jax.nn.one_hot(chosen, len(index.counts), dtype=bool))

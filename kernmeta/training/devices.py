@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,16 @@ from jaxtyping import PyTree
 from kernmeta.errors import KernmetaError
 
 T = TypeVar("T")
+
+
+def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages.Wrapped:
+    """`jax.jit`, compiled sooner on a CPU, where LLVM's later passes gain these programs nothing.
+
+    A function that runs only `once` is not optimised at all.
+    """
+    if jax.default_backend() == "cpu":
+        options["compiler_options"] = {"xla_backend_optimization_level": 0 if once else 1}
+    return jax.jit(function, **options)
 
 
 def _sharding(*axes: str | None) -> NamedSharding:

@@ -80,8 +80,9 @@ def evaluate(
     """
     at_least(1, episodes=episodes)
     variables = devices.replicate((trained.params, trained.state))
+    score = devices.jit(_score, static_argnums=0)
     results = [
-        _score(learner, *variables, *batch) for batch in batches(tasks, episodes, seed, stream)
+        score(learner, *variables, *batch) for batch in batches(tasks, episodes, seed, stream)
     ]
     scores, converged = (np.concatenate(part)[:episodes] for part in zip(*results, strict=True))
     if (bad := np.flatnonzero(~np.isfinite(scores))).size:
@@ -97,24 +98,22 @@ def batches(
 ) -> Iterator[tuple[Episode, PRNGKeyArray]]:
     """At least `episodes` episodes with their keys, in batches of one shape."""
     size = min(tasks.episodes_within(_BATCH_BYTES), _MAX_BATCH)
-    data = devices.replicate(tasks.data)
+    data, draw = devices.replicate(tasks.data), devices.jit(_draw, static_argnums=0)
     for start in range(0, episodes, size):
-        yield _draw(tasks.sample, data, stream.origin(seed), np.arange(start, start + size))
+        yield draw(tasks.sample, data, stream.origin(seed), np.arange(start, start + size))
 
 
-@partial(jax.jit, static_argnums=0)
 def _draw(
     sample: Callable, data: PyTree, origin: Array, indices: Array
 ) -> tuple[Episode, PRNGKeyArray]:
     return devices.gather(jax.vmap(partial(streams.draw, sample, data, origin))(indices))
 
 
-@partial(jax.jit, static_argnums=0)
 def _score(
     learner: Learner, params: PyTree, state: PyTree, episodes: Episode, keys: PRNGKeyArray
 ) -> tuple[Array, Array]:
     def score(episode: Episode, key: PRNGKeyArray) -> tuple[Array, ArrayLike]:
-        support, query = episode
+        support, query = episode.support, episode.query
         adapted, info = learner.adapt(params, state, support, key)
         scores = learner.predict(params, state, adapted, query.x).scores
         if scores.shape != query.y.shape:
@@ -125,7 +124,6 @@ def _score(
     return devices.gather(jax.vmap(score)(*devices.shard((episodes, keys))))
 
 
-@partial(jax.jit, static_argnums=0)
 def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode) -> Prediction:
     def predict(episode: Episode) -> Prediction:
         adapted, _ = learner.adapt(params, state, episode.support, jax.random.key(0))
@@ -136,4 +134,5 @@ def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode)
 
 def predictions(learner: Learner, trained: Model, episodes: Episode) -> Prediction:
     """The predictions for the queries of a batch of episodes, as NumPy arrays."""
-    return jax.device_get(_predict(learner, trained.params, trained.state, episodes))
+    predict = devices.jit(_predict, static_argnums=0)
+    return jax.device_get(predict(learner, trained.params, trained.state, episodes))

@@ -53,7 +53,7 @@ class Stepper:
             params, state = learner.init(key, episode)
             return Carry(params, state, optimizer.init(params))
 
-        return jax.device_get(jax.jit(step.over_runs(init))(*self._inputs))
+        return jax.device_get(devices.jit(step.over_runs(init), once=True)(*self._inputs))
 
     def compile(self, carries: list[Carry]) -> float:
         """Compiles the step, unless that is done, and returns the seconds that it took."""
@@ -72,7 +72,7 @@ class Stepper:
             draw = partial(streams.draw, self._sample, data, origins[Stream.TRAINING])
             return step.advance(*self._build(**values), draw, carry, span[0], span[1], **sizes)
 
-        return jax.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
+        return devices.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
 
     def fingerprint(self, carries: list[Carry]) -> str:
         """Changes with anything in the learner, the optimiser or the sampler."""

@@ -1,0 +1,118 @@
+"""What the benchmarks share: optional peers, fair timing, and their three outputs."""
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from kernmeta import KernmetaError, storage
+from kernmeta.cli.flags import option
+
+Row = dict[str, Any]
+_CORES = os.cpu_count() or 1
+_PACKAGES = ("jax", "torch", "qpth", "cvxpylayers", "higher", "gpytorch")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    json: str = option(
+        "", "Where to write the figures; by default under runs/. Plots go beside it."
+    )
+    peers: bool = option(True, "Time the peers that are installed.")
+    seconds: float = option(0.5, "Time to spend on each contender in each case.", minimum=0)
+
+    def has(self, *packages: str) -> bool:
+        """Whether a peer that needs these packages takes part."""
+        return self.peers and all(importlib.util.find_spec(name) for name in ("torch", *packages))
+
+
+def torch_device() -> str:
+    """PyTorch's name for the device that JAX uses, or the CPU if it cannot use that."""
+    import torch
+
+    return "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+
+
+def at_best_threads(call: Callable[[], Any]) -> Callable[[], Any]:
+    """A PyTorch call on one thread or on all of them, whichever is faster."""
+    import torch
+
+    def on(threads: int) -> Any:
+        torch.set_num_threads(threads)
+        return call()
+
+    options = {str(threads): partial(on, threads) for threads in {1, _CORES}}
+    times = race(options, 0.05)
+    return options[min(times, key=times.__getitem__)]
+
+
+def compiled(function: Callable, *arguments: PyTree) -> tuple[Any, float]:
+    """A compiled function, and the seconds that tracing and compiling took."""
+    began = time.perf_counter()
+    program = jax.jit(function).lower(*arguments).compile()
+    return program, time.perf_counter() - began
+
+
+def race(contenders: Mapping[str, Callable[[], PyTree]], seconds: float) -> dict[str, float]:
+    """Each contender's time for a call, in seconds: the median over rounds of a round's median.
+
+    Contenders take turns, so that a drift in the machine's speed touches all alike. One whose call
+    outlasts its whole allowance several times over is called only once.
+    """
+    rounds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(5):
+        for name, call in contenders.items():
+            if sum(rounds[name]) > 4 * seconds:
+                continue
+            time.sleep(min(0.02, seconds))  # The last contender's threads spin for a while.
+            times: list[float] = []
+            while not times or sum(times) < seconds / 5:
+                began = time.perf_counter()
+                jax.block_until_ready(call())
+                times.append(time.perf_counter() - began)
+            rounds[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in rounds.items()}
+
+
+def check_agreement(what: str, ours: Sequence, theirs: Sequence, tolerance: float) -> float:
+    """The largest relative difference between two lists of arrays. Raises if it is too large."""
+    pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(ours, theirs, strict=True)]
+    worst = float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+    if not worst <= tolerance:
+        raise KernmetaError(f"{what}: the answers differ by {worst:.2g}, so no time is reported.")
+    return worst
+
+
+def machine() -> dict[str, Any]:
+    """What the figures were measured on."""
+    installed = [name for name in _PACKAGES if importlib.util.find_spec(name)]
+    return {
+        "device": jax.devices()[0].device_kind,
+        "cores": _CORES,
+        "platform": platform.platform(),
+        **{name: importlib.metadata.version(name) for name in installed},
+    }
+
+
+def write(name: str, flags: Flags, content: Mapping[str, Any], figure: Any) -> None:
+    """Writes the JSON file and the plot, and says where they are."""
+    from kernmeta.reports import plots
+
+    path = Path(flags.json or f"runs/benchmarks/{name}.json")
+    storage.write(path, json.dumps({"machine": machine(), **content}, indent=1) + "\n")
+    plots.save(figure, path.with_suffix(".png"))
+    if flags.peers and not flags.has():
+        print("To time the peers too, run `make peers` in a clone.")
+    print(f"Wrote {path} and {path.with_suffix('.png')}.")

@@ -1,0 +1,169 @@
+"""Times the inner solve, given the Gram: python -m benchmarks.inner_solve"""
+
+import dataclasses
+import itertools
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from tqdm import tqdm
+
+from benchmarks import harness, unrolled
+from benchmarks.harness import Row
+from kernmeta import solve_dual
+from kernmeta.cli import command
+from kernmeta.cli.flags import option
+from kernmeta.losses import LOSSES
+from kernmeta.reports import tables
+
+# Each loss's peers, with the packages that they need beyond PyTorch.
+PEERS: dict[str, dict[str, tuple[str, ...]]] = {
+    "square": {"linalg_solve": ()},
+    "softmax": {"newton": (), "cvxpylayers": ("cvxpylayers",)},
+    "hinge": {"qpth": ("qpth",)},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(harness.Flags):
+    losses: tuple[str, ...] = option(tuple(LOSSES), "The losses.", choices=LOSSES)
+    ways: tuple[int, ...] = option((5, 20), "The numbers of classes.", minimum=2)
+    shots: tuple[int, ...] = option((1, 5), "The examples of each.", minimum=1)
+    batches: tuple[int, ...] = option((4,), "The tasks solved at once.", minimum=1)
+    strength: float = option(1.0, "The strength.", minimum=1e-3)
+    unrolled: bool = option(True, "Also differentiate through the steps of a plain solver.")
+    peer_limit: int = option(2000, "The largest rows x classes for iterative peers.", minimum=0)
+
+
+def problem(ways: int, shots: int, batch: int) -> list[np.ndarray]:
+    """Grams, priors, labels and a cotangent. The Grams are cosines of ReLU features, all near 1."""
+    rng, labels = np.random.default_rng([ways, shots, batch]), np.tile(np.arange(ways), shots)
+    centres = 1 + 0.7 * rng.normal(size=640) + 0.5 * rng.normal(size=(batch, ways, 640))
+    z = np.maximum(centres[:, labels] + 0.8 * rng.normal(size=(batch, len(labels), 640)), 0)
+    z /= np.linalg.norm(z, axis=-1, keepdims=True)
+    prior, cotangent = rng.normal(size=(2, batch, len(labels), ways))
+    targets = np.tile(np.eye(ways)[labels], (batch, 1, 1))
+    return [a.astype(np.float32) for a in (z @ z.swapaxes(1, 2), 0.3 * prior, targets, cotangent)]
+
+
+def with_backward(solve: Callable[[Array, Array, Array], Array]) -> Callable:
+    """The dual, and the gradients in the Gram and the prior, for a batch."""
+
+    def both(gram: Array, prior: Array, targets: Array, cotangent: Array) -> tuple[Array, ...]:
+        dual, backward = jax.vjp(lambda *moving: solve(*moving, targets), gram, prior)
+        return dual, *backward(cotangent)
+
+    return jax.vmap(both)
+
+
+def comparable(answer: Sequence[Any]) -> list[np.ndarray]:
+    """A Gram can only change symmetrically, so only that part of its gradient has a meaning."""
+    dual, dgram, dprior = (np.asarray(a.cpu() if hasattr(a, "cpu") else a) for a in answer)
+    return [dual, dgram + dgram.swapaxes(1, 2), dprior]
+
+
+def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
+    def solve(gram: Array, prior: Array, targets: Array) -> Array:
+        found = solve_dual(gram, targets, loss=loss, strength=flags.strength, prior=prior)
+        return found.value
+
+    host = problem(ways, shots, batch)
+    arrays = jax.device_put(host)
+    forward, _ = harness.compiled(jax.vmap(solve), *arrays[:3])
+    both, seconds = harness.compiled(with_backward(solve), *arrays)
+    answer = comparable(both(*arrays))
+    calls = {"forward": partial(forward, *arrays[:3]), "implicit": partial(both, *arrays)}
+    row: Row = {"loss": loss, "ways": ways, "shots": shots, "batch": batch}
+    row |= {"compile_seconds": seconds, "megabytes": {"implicit": _megabytes(both)}}
+
+    if flags.unrolled:
+        plain, row["unrolled_steps"] = unrolled.matching(
+            loss, flags.strength, arrays[:3], answer[0]
+        )
+        program, _ = harness.compiled(with_backward(plain), *arrays)
+        calls["unrolled"], row["megabytes"]["unrolled"] = (
+            partial(program, *arrays),
+            _megabytes(program),
+        )
+
+    row["difference"] = {}
+    for name, packages in PEERS[loss].items():
+        if flags.has(*packages) and (loss == "square" or ways * shots * ways <= flags.peer_limit):
+            from benchmarks.peers import solvers
+
+            device = harness.torch_device()
+            passes = solvers.passes(getattr(solvers, name), host, flags.strength, device)
+            theirs = comparable(passes[1]())
+            what = f"{name} at {ways} ways and {shots} shots"
+            # An interior point leaves the hinge's active set blurred, and with it the gradient.
+            row["difference"][name] = [
+                harness.check_agreement(what, answer[:1], theirs[:1], 0.01),
+                harness.check_agreement(what, answer[1:], theirs[1:], 0.2),
+            ]
+            calls[f"{name} forward"], calls[name] = map(harness.at_best_threads, passes)
+    row["ms"] = {name: 1e3 * time for name, time in harness.race(calls, flags.seconds).items()}
+    if peers := {name: row["ms"][name] for name in row["difference"]}:
+        row["peer"] = min(peers, key=peers.__getitem__)
+        row["speedup"] = peers[row["peer"]] / row["ms"]["implicit"]
+    return row
+
+
+def _megabytes(program: Any) -> float:
+    return program.memory_analysis().temp_size_in_bytes / 1e6
+
+
+def table(rows: list[Row]) -> str:
+    header = ["loss", "ways", "shots", "batch", "forward ms", "+ backward ms", "MB", "compile s"]
+    header += ["unrolled ms", "unrolled MB", "fastest peer", "its ms", "speed-up"]
+    body = [
+        [
+            *(row[name] for name in header[:4]),
+            *(row["ms"]["forward"], row["ms"]["implicit"], row["megabytes"]["implicit"]),
+            *(row["compile_seconds"], row["ms"].get("unrolled"), row["megabytes"].get("unrolled")),
+            *(row.get("peer"), row["ms"].get(row.get("peer")), row.get("speedup")),
+        ]
+        for row in rows
+    ]
+    return tables.markdown([header, *body])
+
+
+def plot(rows: list[Row], losses: Sequence[str]) -> Any:
+    from kernmeta.reports import plots
+
+    figure, axes = plots.panels(len(losses))
+    for panel, loss in zip(axes, losses, strict=True):
+        for name in ("implicit", "unrolled", *PEERS[loss]):
+            shown = [row for row in rows if row["loss"] == loss and name in row["ms"]]
+            if shown:
+                sizes = [row["ways"] ** 2 * row["shots"] for row in shown]
+                panel.loglog(sizes, [r["ms"][name] / r["batch"] for r in shown], "o", label=name)
+        panel.set(title=loss, xlabel="rows x classes", ylabel="forward + backward, ms a task")
+        plots.legend(panel)
+    return figure
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = command.parse(Flags, __doc__, arguments)
+    cases = list(itertools.product(flags.losses, flags.ways, flags.shots, flags.batches))
+    rows = [measure(flags, *case) for case in tqdm(cases, unit="case", file=sys.stderr)]
+    print(table(rows))
+    summary = {}
+    for loss in flags.losses:
+        if ratios := [row["speedup"] for row in rows if row["loss"] == loss and "speedup" in row]:
+            mean = statistics.geometric_mean(ratios)
+            summary[loss] = {"geometric_mean": mean, "worst": min(ratios)}
+            print(
+                f"{loss}: {mean:.3g}x the fastest peer (geometric mean), {min(ratios):.3g}x at worst"
+            )
+    harness.write(
+        "inner_solve", flags, {"summary": summary, "rows": rows}, plot(rows, flags.losses)
+    )
+
+
+if __name__ == "__main__":
+    command.execute(main)
