@@ -9,7 +9,6 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from kernmeta import KernmetaError, storage
 from kernmeta.cli.flags import option
 
 Row = dict[str, Any]
-_CORES = os.cpu_count() or 1
 _PACKAGES = ("jax", "torch", "qpth", "cvxpylayers", "higher", "gpytorch")
 
 
@@ -45,19 +43,6 @@ def torch_device() -> str:
     return "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
 
 
-def at_best_threads(call: Callable[[], Any]) -> Callable[[], Any]:
-    """A PyTorch call on one thread or on all of them, whichever is faster."""
-    import torch
-
-    def on(threads: int) -> Any:
-        torch.set_num_threads(threads)
-        return call()
-
-    options = {str(threads): partial(on, threads) for threads in {1, _CORES}}
-    times = race(options, 0.05)
-    return options[min(times, key=times.__getitem__)]
-
-
 def compiled(function: Callable, *arguments: PyTree) -> tuple[Any, float]:
     """A compiled function, and the seconds that tracing and compiling took."""
     began = time.perf_counter()
@@ -76,7 +61,7 @@ def race(contenders: Mapping[str, Callable[[], PyTree]], seconds: float) -> dict
         for name, call in contenders.items():
             if sum(rounds[name]) > 4 * seconds:
                 continue
-            time.sleep(min(0.02, seconds))  # The last contender's threads spin for a while.
+            _settle()
             times: list[float] = []
             while not times or sum(times) < seconds / 5:
                 began = time.perf_counter()
@@ -84,6 +69,15 @@ def race(contenders: Mapping[str, Callable[[], PyTree]], seconds: float) -> dict
                 times.append(time.perf_counter() - began)
             rounds[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in rounds.items()}
+
+
+def _settle() -> None:
+    """Waits for the last contender's threads to stop spinning: they can slow the next 100-fold."""
+    for _ in range(100):
+        began = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - began < 0.002:
+            return
 
 
 def check_agreement(what: str, ours: Sequence, theirs: Sequence, tolerance: float) -> float:
@@ -100,7 +94,7 @@ def machine() -> dict[str, Any]:
     installed = [name for name in _PACKAGES if importlib.util.find_spec(name)]
     return {
         "device": jax.devices()[0].device_kind,
-        "cores": _CORES,
+        "cores": os.cpu_count(),
         "platform": platform.platform(),
         **{name: importlib.metadata.version(name) for name in installed},
     }

@@ -55,7 +55,7 @@ def with_backward(solve: Callable[[Array, Array, Array], Array]) -> Callable:
     """The dual, and the gradients in the Gram and the prior, for a batch."""
 
     def both(gram: Array, prior: Array, targets: Array, cotangent: Array) -> tuple[Array, ...]:
-        dual, backward = jax.vjp(lambda *moving: solve(*moving, targets), gram, prior)
+        dual, backward = jax.vjp(lambda k, p: solve(k, p, targets), gram, prior)
         return dual, *backward(cotangent)
 
     return jax.vmap(both)
@@ -77,7 +77,10 @@ def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
     forward, _ = harness.compiled(jax.vmap(solve), *arrays[:3])
     both, seconds = harness.compiled(with_backward(solve), *arrays)
     answer = comparable(both(*arrays))
-    calls = {"forward": partial(forward, *arrays[:3]), "implicit": partial(both, *arrays)}
+    calls: dict[str, Callable] = {
+        "forward": partial(forward, *arrays[:3]),
+        "implicit": partial(both, *arrays),
+    }
     row: Row = {"loss": loss, "ways": ways, "shots": shots, "batch": batch}
     row |= {"compile_seconds": seconds, "megabytes": {"implicit": _megabytes(both)}}
 
@@ -105,7 +108,7 @@ def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
                 harness.check_agreement(what, answer[:1], theirs[:1], 0.01),
                 harness.check_agreement(what, answer[1:], theirs[1:], 0.2),
             ]
-            calls[f"{name} forward"], calls[name] = map(harness.at_best_threads, passes)
+            calls[f"{name} forward"], calls[name] = passes
     row["ms"] = {name: 1e3 * time for name, time in harness.race(calls, flags.seconds).items()}
     if peers := {name: row["ms"][name] for name in row["difference"]}:
         row["peer"] = min(peers, key=peers.__getitem__)
@@ -158,7 +161,7 @@ def main(arguments: Sequence[str]) -> None:
             mean = statistics.geometric_mean(ratios)
             summary[loss] = {"geometric_mean": mean, "worst": min(ratios)}
             print(
-                f"{loss}: {mean:.3g}x the fastest peer (geometric mean), {min(ratios):.3g}x at worst"
+                f"{loss}: {mean:.3g}x the best peer (geometric mean), at worst {min(ratios):.3g}x"
             )
     harness.write(
         "inner_solve", flags, {"summary": summary, "rows": rows}, plot(rows, flags.losses)

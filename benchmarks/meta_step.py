@@ -99,8 +99,12 @@ def theirs(
             w, steps.Batch(tensor(rows.x), tensor(rows.y), episodes.support.y.shape[1])
         )
         found = [g.cpu().ravel() for g in torch.autograd.grad(loss, w[: len(start)])]
-        expected = [value, np.concatenate([g.ravel() for g in _layers(grads)])]
-        harness.check_agreement(name, expected, [loss.item(), torch.cat(found)], 0.02)
+        expected = np.concatenate([g.ravel() for g in _layers(grads)])
+        harness.check_agreement(name, [value], [loss.item()], 1e-3)
+        # An interior point blurs the hinge's active set, and with it the gradient.
+        harness.check_agreement(
+            name, [expected], [torch.cat(found)], 0.1 if "qpth" in peer.packages else 1e-2
+        )
     if classify:
         sample = partial(steps.classes, tensor(FEATURES), batch, 5, 5, 5)
     else:
@@ -115,8 +119,7 @@ def measure(flags: Flags, method: str, batch: int) -> Row:
     calls = {"kernmeta": call}
     for name, peer in case.peers.items():
         if flags.has(*peer.packages):
-            run = theirs(f"{method}, {name}", peer, learner, params, case.classify, batch)
-            calls[name] = harness.at_best_threads(run)
+            calls[name] = theirs(f"{method}, {name}", peer, learner, params, case.classify, batch)
     times = harness.race(calls, flags.seconds)
     ms = {
         name: 1e3 * time / (row["block"] if name == "kernmeta" else PEER_STEPS)

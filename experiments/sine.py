@@ -69,7 +69,8 @@ def plot(s: SineSettings, study: Study, models: Models) -> "Figure":
     support = x[:, : s.shots], y[:, : s.shots] + s.noisy * rng.random((3, s.shots))
     # Under noise, the best prediction is the function plus the noise's mean.
     query = x[:, s.shots :], y[:, s.shots :] + s.noisy / 2
-    episodes = Episode(*(Examples(a[..., None], b[..., None]) for a, b in (support, query)))
+    seen, unseen = (Examples(a[..., None], b[..., None]) for a, b in (support, query))
+    episodes = Episode(seen, unseen)
     fitted = {name: predictions(*model, episodes) for name, model in models.items()}
     return plots.fits(grid, query[1], support, fitted)
 

@@ -81,7 +81,7 @@ class Episode(NamedTuple):
     def cleaned(self) -> "Episode":
         """Both parts cleaned, and checked against each other."""
         support, query = self.support.cleaned(), self.query.cleaned()
-        for name, a, b in zip("xy", support, query, strict=False):
+        for name, a, b in [("x", support.x, query.x), ("y", support.y, query.y)]:
             if a.shape[1:] != b.shape[1:]:
                 raise InputError(
                     f"The support's {name} is {a.shape}, but the query's is {b.shape}."

@@ -153,7 +153,8 @@ def matern(
 
     def formula(a: Rows, b: Others, length: Array, scale: Array) -> Gram:
         r = linalg.root(2 * smoothness * squared_distances(a / length, b / length))
-        return scale * sum([1, r, r**2 / 3][: int(smoothness + 0.5)]) * jnp.exp(-r)
+        factor = 1 + (smoothness > 1) * r + (smoothness > 2) * r**2 / 3
+        return scale * factor * jnp.exp(-r)
 
     return _kernel(formula, learn, "length" if per_feature else None, length=length, scale=scale)
 

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from kernmeta.solution import Solution
 
+_FULL = lax.Precision.HIGHEST
 # Up to this size, unrolled arithmetic costs less than a call into LAPACK.
 _UNROLLED = 5
 # From this size, OpenBLAS wakes threads of its own, which then fight XLA's for the cores.
@@ -24,26 +25,42 @@ _BLOCK = 32
 _INVERTED = 160
 
 
-def matmul(a: Float[Array, "n k"], b: Float[Array, "k m"]) -> Float[Array, "n m"]:
-    """`a @ b`. The default precision is bfloat16 on TPU and TF32 on GPU: too low for a Gram."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+def matmul(
+    a: Float[Array, "n k"], b: Float[Array, "k m"], precision: lax.Precision | None = _FULL
+) -> Float[Array, "n m"]:
+    """`a @ b`, at full precision unless told otherwise: a TPU's or GPU's default is lower.
+
+    On a CPU, XLA has a fast product, and a slow one that wakes a thread pool. It takes the slow one
+    for tiny matrices and for a transposed left side, so this keeps clear of both.
+    """
+    sizes = (*a.shape, b.shape[1])
+    if min(sizes) <= 1:
+        return jnp.matmul(a, b, precision=precision)
+    return jnp.sum(a[:, :, None] * b[None], axis=1) if max(sizes) < 8 else _product(precision, a, b)
 
 
-@jax.custom_jvp
-def inner(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:
-    """`a @ b.T`, with a gradient that is fast on a CPU."""
-    return matmul(a, b.T)
+def inner(
+    a: Float[Array, "n d"], b: Float[Array, "m d"], precision: lax.Precision | None = _FULL
+) -> Float[Array, "n m"]:
+    """The inner product of each row of `a` with each row of `b`."""
+    return matmul(a, b.T, precision)
 
 
-@partial(inner.defjvp, symbolic_zeros=True)
-def _inner_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(precision: lax.Precision | None, a: Array, b: Array) -> Array:
+    return jnp.matmul(lax.optimization_barrier(a), b, precision=precision)
+
+
+@partial(_product.defjvp, symbolic_zeros=True)
+def _product_tangent(precision: lax.Precision | None, primals: tuple, tangents: tuple) -> tuple:
+    def product(a: Array, b: Array) -> Array:
+        # In reverse mode the cotangent becomes the left side, so the barrier goes on the result.
+        return lax.optimization_barrier(jnp.matmul(a, b, precision=precision))
+
     (a, b), (da, db) = primals, tangents
-    terms = [] if isinstance(da, SymbolicZero) else [matmul(da, b.T)]
-    if not isinstance(db, SymbolicZero):
-        # XLA's fast CPU product cannot read its left side transposed, and its slow one wakes a
-        # thread pool. In reverse mode, the barrier makes the transposition a copy of its own.
-        terms.append(lax.optimization_barrier(matmul(db, a.T)).T)
-    return inner(a, b), sum(terms[1:], terms[0])
+    terms = [] if isinstance(da, SymbolicZero) else [product(da, b)]
+    terms += [] if isinstance(db, SymbolicZero) else [product(db.T, a.T).T]
+    return _product(precision, a, b), sum(terms[1:], terms[0])
 
 
 def divide(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -85,8 +85,8 @@ def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header, arrays = file.metadata() or {}, file.get_tensors()
-    except safetensors.SafetensorError as error:
-        raise DamagedFileError(f"{path} is damaged: {error}.") from error
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise DamagedFileError(f"{path} is damaged or missing: {error}.") from error
     if header.get("crc32") != checksum(arrays, header.get("kernmeta", "")):
         raise DamagedFileError(f"{path} is damaged or is not kernmeta's: its checksum is wrong.")
     metadata = json.loads(header["kernmeta"])

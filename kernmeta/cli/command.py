@@ -10,7 +10,7 @@ import jax
 import pooch
 
 from kernmeta.cli import flags
-from kernmeta.errors import KernmetaError
+from kernmeta.errors import KernmetaError, choose
 from kernmeta.training.interruption import Interrupted
 
 T = TypeVar("T")
@@ -42,7 +42,14 @@ def parse(settings: type[T], description: str, arguments: Sequence[str], *defaul
     if HELP.intersection(arguments):
         print(flags.usage(description, values))
         sys.exit(0)
-    return flags.read(settings, values)
+    return settings(**values.flag_values_dict())
+
+
+def presets(folder: Path, arguments: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """The packaged flag files that `--preset` names, and the other arguments."""
+    known = {path.stem: path for path in sorted(folder.glob("*.flags"))}
+    chosen, rest = flags.take("preset", arguments)
+    return [choose("preset", name, known) for name in chosen], rest
 
 
 def cache_compilations() -> None:

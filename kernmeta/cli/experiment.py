@@ -7,21 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kernmeta.cli import command, flags
+from kernmeta.cli import command
 from kernmeta.cli.settings import Settings
 from kernmeta.episodes import Tasks
-from kernmeta.errors import choose
 from kernmeta.learners import Learner
-from kernmeta.training import Trained
+from kernmeta.training import Run, Trained
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Models = Mapping[str, tuple[Learner, Trained]]
 
+# Runs that differ only in these flags, or in their seeds, can share one compiled program.
+TRACED = ("learning_rate", "strength", "inner_rate")
+
 _FILES = """
 Flags are read in this order, and the last one wins: the experiment's defaults, the method's
-defaults, --preset=NAME ({presets}), each --flagfile=PATH, and those that you type.
+defaults, --preset=NAME (such as paper), each --flagfile=PATH, and those that you type.
 """
 
 
@@ -73,25 +75,44 @@ class Experiment:
     def parse(self, arguments: Sequence[str]) -> Settings:
         """The settings that a command line stands for."""
         folder = Path(self.path).parent / "flags" / self.name
-        presets = {path.stem: path for path in sorted(folder.glob("*.flags"))}
-        chosen, rest = flags.take("preset", arguments)
-        base = [presets["default"]] if "default" in presets else []
-        files = [choose("preset", name, presets) for name in chosen]
+        files, rest = command.presets(folder, arguments)
+        base = list(folder.glob("default.flags"))
         files = [path for path in files if path not in base]
-        text = self.description + _FILES.format(presets=", ".join(presets))
+        text = self.description + _FILES
 
         # The method's own defaults lie beneath the flags that name the method, hence two passes.
         quiet = [argument for argument in rest if argument not in command.HELP]
         method = command.parse(self.settings, text, quiet, *base, *files).method
         base += [path for path in folder.glob("methods/*.flags") if path.stem == method]
-        settings = command.parse(self.settings, text, rest, *base, *files)
-        settings.learner(self.classify)  # Refuses an unsuitable method before any work.
-        return settings
+        return command.parse(self.settings, text, rest, *base, *files)
 
-    def directory(self, settings: Settings, root: Path = Path("runs")) -> Path:
-        """The output folder. The default one differs for any two different runs."""
-        if settings.output_dir:
-            return Path(settings.output_dir).expanduser()
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run of an experiment."""
+
+    experiment: Experiment
+    settings: Settings
+    study: Study
+    directory: Path
+
+    @classmethod
+    def of(cls, experiment: Experiment, settings: Settings, root: Path = Path("runs")) -> "Job":
+        """Unless `--output_dir` is given, any two different runs get different folders."""
+        settings.learner(experiment.classify)  # Refuses an unsuitable method before any work.
         digest = hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
         method = settings.method.rpartition(":")[2]
-        return root / self.name / f"{method}-{settings.shots}shot-seed{settings.seed}-{digest}"
+        name = f"{method}-{settings.shots}shot-seed{settings.seed}-{digest}"
+        directory = Path(settings.output_dir or root / experiment.name / name).expanduser()
+        return cls(experiment, settings, experiment.study(settings), directory)
+
+    def learner(self) -> Learner:
+        return self.settings.learner(self.experiment.classify)
+
+    def run(self) -> Run:
+        identity = {"experiment": self.experiment.name, **self.settings.described()}
+        values = {name: identity[name] for name in TRACED if identity[name] is not None}
+        if self.settings.extensible():
+            del identity["steps"]
+        study, seed = self.study, self.settings.seed
+        return Run(study.train, study.validation, seed, self.directory, identity, values)

@@ -1,9 +1,11 @@
 """absl flags generated from a frozen dataclass, so that no module defines a global flag."""
 
 import dataclasses
+import math
 import re
 import typing
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,31 +16,66 @@ from kernmeta.errors import InputError, choose
 T = TypeVar("T")
 
 
-def option(default: T, text: str, *, choices: Collection = (), minimum: float | None = None) -> T:
-    """A dataclass field that is also a flag. For a list, the checks apply to each item."""
-    metadata = {"help": text, "choices": choices, "minimum": minimum}
-    return dataclasses.field(default=default, metadata=metadata)
+def option(
+    default: T,
+    text: str,
+    *,
+    choices: Collection = (),
+    minimum: float = -math.inf,
+    below: float = math.inf,
+    check: Callable[[Any], object] = lambda item: None,
+) -> T:
+    """A dataclass field that is also a flag. For a list, the rules apply to each item."""
+
+    def admit(name: str, item: Any) -> None:
+        if choices and item != "":
+            choose(name, item, dict.fromkeys(choices))
+        if isinstance(item, int | float) and not minimum <= item < below:
+            limit = "finite" if below == math.inf else f"below {below}"
+            raise InputError(f"it must be at least {minimum} and {limit}.")
+        check(item)
+
+    text += f" One of: {', '.join(map(str, choices))}." if choices else ""
+    return dataclasses.field(default=default, metadata={"help": text, "admit": admit})
 
 
 def define(settings: type) -> flags.FlagValues:
-    """A fresh set of flags, one for each field."""
+    """A fresh set of flags, one for each field. Each checks a value as soon as it is given."""
     values, hints = flags.FlagValues(), typing.get_type_hints(settings)
-    definers: dict[type, Any] = {
-        bool: flags.DEFINE_bool,
-        int: flags.DEFINE_integer,
-        float: flags.DEFINE_float,
-        str: flags.DEFINE_string,
-    }
     for field in dataclasses.fields(settings):
         hint, text = hints[field.name], field.metadata["help"]
-        if field.metadata["choices"]:
-            text += f" One of: {', '.join(map(str, field.metadata['choices']))}."
-        if typing.get_origin(hint) is tuple:
-            flags.DEFINE_list(field.name, _text(field.default), text, flag_values=values)
+        kind = (typing.get_args(hint) or (hint,))[0]
+        if kind is bool:
+            flags.DEFINE_bool(field.name, field.default, text, flag_values=values)  # type: ignore[call-overload]
         else:
-            kind = (typing.get_args(hint) or (hint,))[0]
-            definers[kind](field.name, field.default, text, flag_values=values)
+            admit = partial(field.metadata["admit"], field.name)
+            parser = _Parser(kind, typing.get_origin(hint) is tuple, admit)
+            flags.DEFINE(parser, field.name, field.default, text, flag_values=values)
     return values
+
+
+class _Parser(flags.ArgumentParser):
+    def __init__(self, kind: type, many: bool, admit: Callable[[Any], None]):
+        self.kind, self.many, self.admit = kind, many, admit
+
+    def parse(self, argument: Any) -> Any:
+        if not isinstance(argument, str):
+            return argument  # A default.
+        words = (
+            [word.strip() for word in argument.split(",") if word.strip()]
+            if self.many
+            else [argument]
+        )
+        try:
+            items = tuple(map(self.kind, words))
+        except ValueError:
+            wanted = "whole number" if self.kind is int else "number"
+            raise ValueError(
+                f"expected {wanted}s between commas" if self.many else f"expected a {wanted}"
+            ) from None
+        for item in items:
+            self.admit(item)
+        return items if self.many else items[0]
 
 
 def apply(values: flags.FlagValues, arguments: Sequence[str], where: str = "") -> None:
@@ -54,7 +91,7 @@ def apply(values: flags.FlagValues, arguments: Sequence[str], where: str = "") -
             f"{where}Unknown flag '--{error.flagname}'. The flags are: {known}."
         ) from None
     except flags.Error as error:
-        raise InputError(f"{where}{error}. See --help.") from None
+        raise InputError(f"{where}{str(error).rstrip('.')}. See --help.") from None
     if leftover:
         raise InputError(
             f"{where}Unexpected argument {leftover[0]!r}. Write flags as --name=value, and "
@@ -94,33 +131,6 @@ def apply_file(values: flags.FlagValues, path: Path) -> None:
             if take("(?:flagfile|preset)", [line])[0]:
                 raise InputError(f"{where}A flag file cannot name another. Give both as flags.")
             apply(values, [line], where)
-
-
-def read(settings: type[T], values: flags.FlagValues) -> T:
-    """The checked dataclass."""
-    hints, found = typing.get_type_hints(settings), {}
-    for field in dataclasses.fields(settings):  # type: ignore[arg-type]
-        name, value = field.name, values[field.name].value
-        if isinstance(value, list):
-            kind = typing.get_args(hints[name])[0]
-            try:
-                value = tuple(map(kind, value))
-            except ValueError:
-                raise InputError(
-                    f"--{name}={_text(value)} must be {kind.__name__}s, separated by commas."
-                ) from None
-        _check(name, value if isinstance(value, tuple) else [value], field.metadata)
-        found[name] = value
-    return settings(**found)
-
-
-def _check(name: str, items: Iterable, rules: Mapping[str, Any]) -> None:
-    for item in items:
-        if item not in (None, "") and rules["choices"]:
-            choose(f"--{name}", item, dict.fromkeys(rules["choices"]))
-        if item is not None and rules["minimum"] is not None:
-            if not rules["minimum"] <= item < float("inf"):
-                raise InputError(f"--{name}={item} must be finite and at least {rules['minimum']}.")
 
 
 def _text(value: Any) -> str:

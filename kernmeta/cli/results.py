@@ -10,11 +10,11 @@ import numpy as np
 
 from kernmeta import storage
 from kernmeta.cli import flags
-from kernmeta.cli.experiment import Experiment, Study
-from kernmeta.cli.settings import Settings
+from kernmeta.cli.experiment import Job
 from kernmeta.errors import InputError
-from kernmeta.training import Evaluation, History, Trained, evaluate
+from kernmeta.training import Evaluation, History, Trained, devices, evaluate
 from kernmeta.training.checkpoints import refuse_other_run
+from kernmeta.training.sweeps import Build, evaluate_run
 
 
 class Result(NamedTuple):
@@ -25,28 +25,34 @@ class Result(NamedTuple):
     trained: Trained
 
 
-def measure(experiment: Experiment, settings: Settings, study: Study, trained: Trained) -> Result:
+def measure(job: Job, trained: Trained, build: Build) -> Result:
     """Tests a model, and the study's references on the same episodes."""
-    episodes: dict[str, Any] = {"episodes": settings.test_episodes, "seed": settings.seed}
-    test = evaluate(settings.learner(experiment.classify), trained, study.test, **episodes)
+    settings, study = job.settings, job.study
+    episodes = settings.test_episodes
+    test = evaluate_run(build, job.run(), trained, study.test, episodes=episodes)
     references = {}
     for name, learner in study.references.items():
-        other = evaluate(learner, Trained(None, None), study.test, **episodes)
+        other = evaluate(
+            learner, Trained(None, None), study.test, episodes=episodes, seed=settings.seed
+        )
         references[name] = _figure(other) | {"difference": _figure(test.minus(other))}
     history = dataclasses.asdict(trained.history or History())
+    validations = {record["step"]: record["validation"] for record in history.pop("records")}
     summary = {
-        "experiment": experiment.name,
+        "experiment": job.experiment.name,
         "method": settings.method,
         "seed": settings.seed,
         "metric": test.metric,
         **_figure(test),
         "episodes": test.episodes,
         "unconverged": test.unconverged,
-        **{name: value for name, value in history.items() if name != "records"},
+        "validation": validations[history["best_step"]],
+        **history,
         "references": references,
-        "published": experiment.published(settings),
+        "published": job.experiment.published(settings),
         "note": study.note,
         "settings": settings.described(),
+        "data": _checksum(job),
     }
     return Result(summary, test, trained)
 
@@ -55,52 +61,74 @@ def _figure(evaluation: Evaluation) -> dict[str, float | None]:
     return {"mean": evaluation.mean, "ci95": evaluation.ci95}
 
 
-def previous(experiment: Experiment, settings: Settings, directory: Path) -> dict[str, Any] | None:
-    """The summary already in `directory`, if any. Raises if it is a different run's."""
-    path = directory / "results.json"
-    if not path.exists():
-        return None
-    try:
-        summary = json.loads(path.read_bytes())
-        theirs = {"experiment": summary["experiment"], **summary["settings"]}
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not kernmeta's. Choose another --output_dir.") from None
-    extended = theirs.get("steps", 0) <= settings.steps
-    ours = settings.identity() if extended else settings.described()
-    ours = {name: value for name, value in ours.items() if (name, value) != ("steps", "any")}
-    refuse_other_run(directory, theirs, {"experiment": experiment.name, **ours})
-    return summary
+def _checksum(job: Job) -> str:
+    return storage.checksum(storage.flatten([tasks.data for tasks in job.study[:3]]))
 
 
-def write_progress(settings: Settings, history: History, directory: Path) -> None:
+def previous(job: Job) -> dict[str, Any] | None:
+    """The summary already in the job's folder, if any. Raises if it is a different run's."""
+
+    def check() -> dict[str, Any] | None:
+        path = job.directory / "results.json"
+        if not path.exists():
+            return None
+        try:
+            summary = json.loads(path.read_bytes())
+            theirs = {
+                "experiment": summary["experiment"],
+                "data": summary["data"],
+                **summary["settings"],
+            }
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is not kernmeta's. Choose another --output_dir.") from None
+        ours = {
+            "experiment": job.experiment.name,
+            "data": _checksum(job),
+            **job.settings.described(),
+        }
+        if job.settings.extensible() and theirs["steps"] < ours["steps"]:
+            del ours["steps"]
+        refuse_other_run(job.directory, theirs, ours)
+        return summary
+
+    return devices.on_leader(check)
+
+
+def write_progress(job: Job, history: History) -> None:
     """The flag file that repeats the run, and the history as JSON lines."""
+    settings = job.settings
     data_dir = str(Path(settings.data_dir).expanduser().resolve()) if settings.data_dir else None
     kept = {"data_dir": data_dir, "max_skips": settings.max_skips or None}
-    storage.write(directory / "run.flags", flags.serialize(settings.described() | kept))
+    storage.write(job.directory / "run.flags", flags.serialize(settings.described() | kept))
     lines = (json.dumps(record) + "\n" for record in history.records)
-    storage.write(directory / "metrics.jsonl", "".join(lines))
+    storage.write(job.directory / "metrics.jsonl", "".join(lines))
 
 
-def write(settings: Settings, result: Result, directory: Path) -> None:
+def write(job: Job, result: Result) -> None:
     """`results.json` comes last, so its presence marks a finished run."""
     params, state, history = result.trained
     assert history
-    write_progress(settings, history, directory)
+    write_progress(job, history)
     arrays = storage.flatten({"params": params, "state": state, "scores": result.test.scores})
-    storage.save(directory / "result.safetensors", arrays, {"history": dataclasses.asdict(history)})
-    storage.write(directory / "results.json", json.dumps(result.summary, indent=2) + "\n")
+    storage.save(
+        job.directory / "result.safetensors", arrays, {"history": dataclasses.asdict(history)}
+    )
+    storage.write(job.directory / "results.json", json.dumps(result.summary, indent=2) + "\n")
 
 
-def read(
-    experiment: Experiment, settings: Settings, study: Study, directory: Path
-) -> Result | None:
-    """What `write` wrote for these very settings, or None."""
-    summary, path = previous(experiment, settings, directory), directory / "result.safetensors"
-    if summary is None or summary["settings"]["steps"] != settings.steps or not path.exists():
+def read(job: Job) -> Result | None:
+    """What `write` wrote for this very job, or None if that must be made again."""
+    summary = previous(job)
+    if summary is None or summary["settings"]["steps"] != job.settings.steps:
         return None
-    arrays, metadata = storage.load(path)
-    init = settings.learner(experiment.classify).init
-    params, state = jax.eval_shape(lambda e: init(jax.random.key(0), e), study.train.shapes())
+    try:
+        arrays, metadata = devices.on_leader(
+            lambda: storage.load(job.directory / "result.safetensors")
+        )
+    except storage.DamagedFileError:
+        return None
+    init = job.learner().init
+    params, state = jax.eval_shape(lambda e: init(jax.random.key(0), e), job.study.train.shapes())
     scores = np.empty(summary["episodes"], np.float32)
     found = storage.unflatten({"params": params, "state": state, "scores": scores}, arrays)
     test = Evaluation(summary["metric"], found["scores"], summary["unconverged"])

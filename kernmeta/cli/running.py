@@ -6,39 +6,19 @@ import importlib
 import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 from kernmeta.cli import command, results
-from kernmeta.cli.experiment import Experiment, Study
+from kernmeta.cli.experiment import Experiment, Job
 from kernmeta.cli.results import Result
-from kernmeta.cli.settings import Settings
 from kernmeta.errors import NumericalError
 from kernmeta.reports.tables import interval
-from kernmeta.training import History, Run, devices, train_many
+from kernmeta.training import History, devices, train_many
 from kernmeta.training.checkpoints import locked
-
-# Runs that differ only in these flags, or in their seeds, can share one compiled program.
-TRACED = ("learning_rate", "strength", "inner_rate")
-
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """One run of an experiment."""
-
-    experiment: Experiment
-    settings: Settings
-    study: Study
-    directory: Path
-
-    def run(self) -> Run:
-        described = self.settings.described()
-        values = {name: described[name] for name in TRACED if described[name] is not None}
-        identity = {"experiment": self.experiment.name, **self.settings.identity()}
-        tasks, seed = self.study, self.settings.seed
-        return Run(tasks.train, tasks.validation, seed, self.directory, identity, values)
+from kernmeta.training.sweeps import Build
 
 
 def run_together(jobs: Sequence[Job]) -> list[Result | NumericalError]:
@@ -52,21 +32,21 @@ def run_together(jobs: Sequence[Job]) -> list[Result | NumericalError]:
     with contextlib.ExitStack() as stack:
         for job in jobs:
             stack.enter_context(locked(job.directory))
-            devices.on_leader(lambda j=job: results.previous(experiment, j.settings, j.directory))
+            results.previous(job)
         monitor = stack.enter_context(contextlib.closing(_Monitor(jobs)))
         outcomes = train_many(build, [job.run() for job in jobs], common.plan(), monitor.show)
         monitor.close()
-        return [_conclude(job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)]
+        return [_conclude(job, outcome, build) for job, outcome in zip(jobs, outcomes, strict=True)]
 
 
-def _conclude(job: Job, trained: Any) -> Result | NumericalError:
+def _conclude(job: Job, trained: Any, build: Build) -> Result | NumericalError:
     if isinstance(trained, NumericalError):
         return trained
     try:
-        result = results.measure(job.experiment, job.settings, job.study, trained)
+        result = results.measure(job, trained, build)
     except NumericalError as error:
         return error
-    devices.on_leader(lambda: results.write(job.settings, result, job.directory))
+    devices.on_leader(lambda: results.write(job, result))
     return result
 
 
@@ -92,9 +72,7 @@ class _Monitor:
             if len(history.records) > self.written[index]:
                 self.written[index] = len(history.records)
                 self.bar.set_postfix(validation=history.records[-1]["validation"], refresh=False)
-                devices.on_leader(
-                    lambda j=job, h=history: results.write_progress(j.settings, h, j.directory)
-                )
+                devices.on_leader(partial(results.write_progress, job, history))
         self.bar.update(steps - self.bar.n)
 
     def close(self) -> None:
@@ -104,8 +82,7 @@ class _Monitor:
 
 def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     """Does what `python -m experiments.NAME arguments` does, and returns the result."""
-    settings = experiment.parse(arguments)
-    job = Job(experiment, settings, experiment.study(settings), experiment.directory(settings))
+    job = Job.of(experiment, experiment.parse(arguments))
     # Matplotlib takes a second to load, which the other core can spare while XLA compiles.
     loading = threading.Thread(target=importlib.import_module, args=["kernmeta.reports.plots"])
     loading.start()
@@ -125,14 +102,15 @@ def _report(job: Job, result: Result) -> str:
         f"{found['episodes']:,} episodes; the model of step {found['best_step']:,})"
     ]
     for name, other in found["references"].items():
-        lines.append(
-            f"{name}: {interval(other['mean'], other['ci95'])} on the same episodes; the paired "
-            f"difference ({found['method']} minus it) is {interval(**other['difference'], sign='+')}"
+        score, gap = (
+            interval(other["mean"], other["ci95"]),
+            interval(**other["difference"], sign="+"),
         )
+        lines.append(f"{name}: {score}; paired difference, {found['method']} minus it: {gap}")
     if found["published"] is not None:
         lines.append(f"published: {found['published']:g}")
     if found["unconverged"]:
-        remedy = job.settings.learner(job.experiment.classify).remedy
+        remedy = job.learner().remedy
         lines.append(f"Adaptation did not converge in {found['unconverged']:,} episodes. {remedy}")
     return "\n".join(filter(None, [*lines, found["note"], f"Results and plots: {job.directory}"]))
 
@@ -146,7 +124,7 @@ def _plot(job: Job, result: Result) -> None:
     plots.learning_curves(panel, {method: history.records}, result.test.metric)
     plots.save(figure, job.directory / "learning_curve.png")
     if job.experiment.plot:
-        models = {method: (job.settings.learner(job.experiment.classify), result.trained)}
+        models = {method: (job.learner(), result.trained)}
         plots.save(job.experiment.plot(job.settings, job.study, models), job.directory / "fits.png")
 
 

@@ -22,6 +22,24 @@ from kernmeta.training import Plan
 _TINY = 1e-30
 
 
+def _constructor(method: str) -> Callable[..., Learner]:
+    """The function that `--method` names."""
+    if ":" not in method:
+        return choose("method", method, METHODS)
+    try:
+        found = pkgutil.resolve_name(method)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import the method {method!r}: {error}. Name a function in a module that is in "
+            "this folder or on PYTHONPATH."
+        ) from error
+    try:
+        inspect.signature(found).bind(None, classify=False)
+    except TypeError:
+        raise InputError(f"{method!r} must be a function of (encoder, classify).") from None
+    return found
+
+
 @dataclasses.dataclass(frozen=True)
 class MethodFlags:
     """Passed to the method if it has an argument of that name. None leaves its own default."""
@@ -55,7 +73,11 @@ class OperationFlags:
 class Settings(OperationFlags, MethodFlags):
     """An experiment adds its own flags by subclassing."""
 
-    method: str = option("metaprox", f"One of {', '.join(METHODS)}; or yours, as module:function.")
+    method: str = option(
+        "metaprox",
+        f"One of {', '.join(METHODS)}; or yours, as module:function.",
+        check=_constructor,
+    )
     seed: int = option(0, "Fixes the split, the initial model and every episode.", minimum=0)
     shots: int = option(5, "Support examples in an episode.", minimum=1)
     queries: int = option(0, "Queries in an episode; 0 for the experiment's own.", minimum=0)
@@ -68,7 +90,7 @@ class Settings(OperationFlags, MethodFlags):
     batch_size: int = option(16, "Tasks in a meta-step.", minimum=1)
     learning_rate: float = option(1e-3, "Adam's rate, at its peak.", minimum=0)
     schedule: str = option("cosine", "How the rate changes.", choices=("constant", "cosine"))
-    adam_b2: float = option(0.999, "The decay of Adam's second moment.", minimum=0)
+    adam_b2: float = option(0.999, "The decay of Adam's second moment.", minimum=0, below=1)
     clip: float = option(0.0, "The largest norm of a gradient; 0 for no limit.", minimum=0)
     validate_every: int = option(1000, "Steps between validations and checkpoints.", minimum=1)
     validation_episodes: int = option(2000, "Episodes in a validation.", minimum=1)
@@ -76,21 +98,9 @@ class Settings(OperationFlags, MethodFlags):
     min_gain: float = option(0.0, "By how much a new best must beat the last.", minimum=0)
     test_episodes: int = option(20_000, "Episodes in the test.", minimum=1)
 
-    def constructor(self) -> Callable[..., Learner]:
-        """The function that `--method` names."""
-        if ":" not in self.method:
-            return choose("method", self.method, METHODS)
-        try:
-            return pkgutil.resolve_name(self.method)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(
-                f"Cannot import the method {self.method!r}: {error}. Name a function in a module "
-                "that is in this folder or on PYTHONPATH."
-            ) from error
-
     def method_options(self) -> dict[str, Any]:
         """Each method flag's value in force, and None for those that the method does not take."""
-        constructor = self.constructor()
+        constructor = _constructor(self.method)
         parameters = inspect.signature(constructor).parameters.values()
         defaults = {p.name: None if p.default is p.empty else p.default for p in parameters}
         defaults |= getattr(constructor, "keywords", {})  # What a `partial` passes on.
@@ -107,7 +117,7 @@ class Settings(OperationFlags, MethodFlags):
         options = {
             name: value for name, value in self.method_options().items() if value is not None
         }
-        return self.constructor()(self.encoder(), classify=classify, **options)
+        return _constructor(self.method)(self.encoder(), classify=classify, **options)
 
     def optimizer(self) -> optax.GradientTransformation:
         def rate(step: Any) -> Any:
@@ -133,9 +143,9 @@ class Settings(OperationFlags, MethodFlags):
             if name not in names(OperationFlags)
         }
 
-    def identity(self) -> dict[str, Any]:
-        """What a resumed run must keep. At a constant rate, it may take more steps."""
-        return self.described() | ({"steps": "any"} if self.schedule == "constant" else {})
+    def extensible(self) -> bool:
+        """Whether a finished run may take more steps: a schedule would depend on their number."""
+        return self.schedule == "constant"
 
 
 def names(settings: type) -> list[str]:

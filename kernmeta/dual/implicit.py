@@ -69,9 +69,10 @@ def _tangent(
     moving = {index: leaves[index] for index in dots}
 
     def of_moving(function: Callable[[Array, Any], Array]) -> Callable[[Array, PyTree], Array]:
-        return lambda x, new: function(
-            x, tree.unflatten([*(dict(enumerate(leaves)) | new).values()])
-        )
+        def merged(new: PyTree) -> PyTree:
+            return jax.tree.unflatten(tree, [new.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+        return lambda x, new: function(x, merged(new))
 
     def solve(jacobian: Operator, b: Array) -> Array:
         return lax.custom_linear_solve(jacobian, b, system.solve, symmetric=True)

@@ -26,45 +26,31 @@ def uniform(key: PRNGKeyArray, inputs: int, outputs: int) -> dict[str, Array]:
     return {"weight": draws[1:].T, "bias": draws[:1]}
 
 
-def _affine(layer: dict[str, Array], x: Float[Array, "n d"]) -> Float[Array, "n e"]:
-    """Applies a layer from `uniform`, in the precision of `x`."""
-    return jnp.einsum("nd,ed->ne", x, layer["weight"].astype(x.dtype)) + layer["bias"].astype(
-        x.dtype
-    )
-
-
 def precise_affine(layer: dict[str, Array], z: Float[Array, "n d"]) -> Float[Array, "n c"]:
     """Applies a layer from `uniform` at full precision, as a head must."""
-    return linalg.matmul(z, layer["weight"].T) + layer["bias"]
+    return linalg.inner(z, layer["weight"]) + layer["bias"]
 
 
 class _MLP(nn.Module):
     widths: tuple[int, ...]
     activation: Callable[[Array], Array]
     activate_output: bool
-    dtype: jnp.dtype | None
 
     @nn.compact
     def __call__(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
-        x = flat(x).astype(self.dtype) if self.dtype else flat(x)
+        x = flat(x)
         for depth, width in enumerate(self.widths, 1):
-            x = _affine(self.param(f"layer{depth}", uniform, x.shape[1], width), x)
+            layer = self.param(f"layer{depth}", uniform, x.shape[1], width)
+            x = linalg.inner(x, layer["weight"], precision=None) + layer["bias"]
             if depth < len(self.widths) or self.activate_output:
                 x = self.activation(x)
         return x
 
 
 def mlp(
-    widths: Sequence[int] = (64, 64, 64),
-    activation: str = "silu",
-    *,
-    activate_output: bool = False,
-    dtype: jnp.dtype | None = None,
+    widths: Sequence[int] = (64, 64, 64), activation: str = "silu", *, activate_output: bool = False
 ) -> Encoder:
-    """Dense layers of the given widths; the last is the embedding.
-
-    `dtype` is the type that the layers compute in. Parameters and embeddings stay float32.
-    """
+    """Dense layers of the given widths; the last is the embedding."""
     at_least(1, widths=min(widths, default=1))
     function = choose("activation", activation, ACTIVATIONS)
-    return from_flax(_MLP(tuple(widths), function, activate_output, dtype))
+    return from_flax(_MLP(tuple(widths), function, activate_output))

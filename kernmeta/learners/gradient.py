@@ -195,7 +195,7 @@ class _Model:
 
         def step(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], None]:
             loss, grads = self.slope(carry[0], inner)
-            rate: ArrayLike = self.rate
+            rate = jnp.asarray(self.rate)
             if self.cap_rate:
                 rate = jnp.minimum(
                     rate, linalg.divide(2 * loss, optax.tree.norm(grads, squared=True))

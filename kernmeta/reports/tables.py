@@ -27,10 +27,14 @@ def _text(cell: str | float | None) -> str:
     return "" if cell is None else " ".join(str(cell).split())
 
 
+def escaped(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([\\|<>`*\[\]]|\b_|_\b)", r"\\\1", text)
+
+
 def markdown(table: Table) -> str:
     """Padded, so that it also reads well in a terminal."""
-    special = r"([\\|<>`*\[\]]|\b_|_\b)"
-    rows = [[re.sub(special, r"\\\1", _text(cell)) for cell in row] for row in table]
+    rows = [[escaped(_text(cell)) for cell in row] for row in table]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)

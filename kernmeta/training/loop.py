@@ -20,12 +20,12 @@ from kernmeta.errors import InputError, NumericalError
 from kernmeta.learners import Learner
 from kernmeta.training import devices
 from kernmeta.training.checkpoints import Checkpoints, locked
-from kernmeta.training.evaluation import evaluate
 from kernmeta.training.interruption import Interrupted, deferred_signals
 from kernmeta.training.runs import History, Plan, Progress, Run, Trained
 from kernmeta.training.step import Carry, Outcome
-from kernmeta.training.stepper import Build, Stepper
+from kernmeta.training.stepper import Stepper
 from kernmeta.training.streams import Stream
+from kernmeta.training.sweeps import Build, evaluate_run
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +85,6 @@ def train_many(
     error takes its place in the result.
     """
     stepper = Stepper(build, runs, plan)
-    learners = functools.cache(lambda **values: build(**values)[0])
     with contextlib.ExitStack() as stack:
         directories = [Path(run.directory) for run in runs if run.directory is not None]
         for directory in directories:
@@ -93,7 +92,7 @@ def train_many(
         carries = stepper.start()
         program = functools.cache(lambda: stepper.fingerprint(carries))
         live = [
-            _Live(run, learners(**run.values), plan, carry, program)
+            _Live(run, build, plan, carry, program)
             for run, carry in zip(runs, carries, strict=True)
         ]
         signalled = stack.enter_context(deferred_signals(bool(directories)))
@@ -131,8 +130,8 @@ def _advance(stepper: Stepper, live: list["_Live"], going: list["_Live"], plan: 
 class _Live:
     """A run in progress."""
 
-    def __init__(self, run: Run, learner: Learner, plan: Plan, carry: Carry, program: Callable):
-        self.run, self.learner, self.plan = run, learner, plan
+    def __init__(self, run: Run, build: Build, plan: Plan, carry: Carry, program: Callable):
+        self.run, self.build, self.plan = run, build, plan
         self.progress = Progress(carry, (carry.params, carry.state))
         self.error: NumericalError | None = None
         self.suspect_until = 0
@@ -156,7 +155,7 @@ class _Live:
         return self.error is None and not self.progress.finished(self.plan)
 
     def accept(self, outcome: Outcome, stop: int) -> None:
-        """Takes a finite outcome. Otherwise it halves the span, until it finds the step at fault."""
+        """Takes a finite outcome, or else halves the span until it finds the step at fault."""
         if np.asarray(outcome.finite):
             self.progress.carry = outcome.carry
         elif stop > self.history.steps + 1:
@@ -177,9 +176,10 @@ class _Live:
     def explain(self, losses: np.ndarray) -> NumericalError:
         tasks = ", ".join(map(str, np.flatnonzero(~np.isfinite(losses))[:8]))
         what = f"the loss of task {tasks} (of {len(losses)})" if tasks else "the update"
+        remedy = self.build(**self.run.values)[0].remedy
         error = NumericalError(
             f"At step {self.history.steps}, {what} was not finite; the parameters were left as "
-            f"they were. {self.learner.remedy} To skip such steps, raise max_skips."
+            f"they were. {remedy} To skip such steps, raise max_skips."
         )
         error.trained = Trained(self.progress.carry.params, self.progress.carry.state, self.history)
         return error
@@ -188,12 +188,12 @@ class _Live:
         evaluation = None
         try:
             if self.validation is not None:
-                evaluation = evaluate(
-                    self.learner,
+                evaluation = evaluate_run(
+                    self.build,
+                    self.run,
                     self.progress.carry,
                     self.validation,
                     episodes=self.plan.validation_episodes,
-                    seed=self.run.seed,
                     stream=Stream.VALIDATION,
                 )
             self.progress.record(evaluation, self.plan)
@@ -212,7 +212,8 @@ class _Live:
             return self.error
         if self.history.skipped:
             _log.warning("Skipped %d steps that were not finite.", self.history.skipped)
-        return Trained(*jax.device_put(jax.device_get(self.progress.best)), self.history)
+        params, state = jax.device_put(jax.device_get(self.progress.best))
+        return Trained(params, state, self.history)
 
 
 def _identity(run: Run, plan: Plan, program: Callable[[], str]) -> dict[str, Any]:

@@ -7,17 +7,14 @@ from functools import partial
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import Array, PyTree
 
 from kernmeta.errors import InputError
-from kernmeta.learners import Learner
 from kernmeta.training import devices, step, streams
 from kernmeta.training.runs import Plan, Run
 from kernmeta.training.step import Carry, Outcome
 from kernmeta.training.streams import Stream
-
-Build = Callable[..., tuple[Learner, optax.GradientTransformation]]
+from kernmeta.training.sweeps import Build, traced
 
 # A block of steps is one compiled call. It should outweigh the call, and its episodes be small.
 _BLOCK_BYTES = 2**23
@@ -37,7 +34,7 @@ class Stepper:
         shared = all(run.tasks.data is first.data for run in runs)
         self._inputs = devices.replicate(
             (
-                [{name: np.float32(value) for name, value in run.values.items()} for run in runs],
+                [traced(run.values) for run in runs],
                 [first.data] if shared else [run.tasks.data for run in runs],
                 [{stream: stream.origin(run.seed) for stream in Stream} for run in runs],
             )
@@ -64,13 +61,13 @@ class Stepper:
         return time.perf_counter() - began
 
     def lower(self, carries: list[Carry]) -> jax.stages.Lowered:
-        sizes = {"batch_size": self._plan.batch_size, "block": self.block}
+        run = partial(step.advance, batch_size=self._plan.batch_size, block=self.block)
 
         def advance(
             values: Mapping, data: PyTree, origins: Mapping, carry: Carry, span: Array
         ) -> Outcome:
             draw = partial(streams.draw, self._sample, data, origins[Stream.TRAINING])
-            return step.advance(*self._build(**values), draw, carry, span[0], span[1], **sizes)
+            return run(*self._build(**values), draw, carry, *span)
 
         return devices.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
 

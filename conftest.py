@@ -1,0 +1,20 @@
+"""Settings for every test and doctest, made before JAX starts."""
+
+import os
+import tempfile
+
+# Removed at exit. Tests never touch the user's caches, nor the network.
+_cache = tempfile.TemporaryDirectory()
+os.environ.update(
+    JAX_COMPILATION_CACHE_DIR=f"{_cache.name}/compiled",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    JAX_NUMPY_RANK_PROMOTION="raise",
+    KERNMETA_DATA=f"{_cache.name}/data",
+    NO_GCE_CHECK="true",
+    # The tests' programs are tiny, so compiling them is what takes the time.
+    XLA_FLAGS=f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}",
+)
+
+
+def pytest_unconfigure():
+    _cache.cleanup()

@@ -1,0 +1,124 @@
+"""Runs many methods, settings and seeds, reusing what is finished and surviving what fails."""
+
+import dataclasses
+import importlib
+import itertools
+import json
+import pkgutil
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kernmeta.cli import results
+from kernmeta.cli.experiment import TRACED, Experiment, Job
+from kernmeta.cli.results import Result
+from kernmeta.cli.running import run_together
+from kernmeta.cli.settings import Settings
+from kernmeta.errors import InputError, KernmetaError
+
+
+@dataclasses.dataclass
+class Cell:
+    """One method in one setting. Each trial, a point of the grid, has a run for each seed."""
+
+    setting: str
+    method: str
+    experiment: Experiment
+    trials: dict[str, list[Settings]]
+    finished: dict[str, list[Result]] = dataclasses.field(default_factory=dict)
+    failures: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def validation(self, trial: str) -> float:
+        """The mean over seeds of the selected models' validation scores."""
+        return float(np.mean([result.summary["validation"] for result in self.finished[trial]]))
+
+    def best(self) -> str | None:
+        """The trial that validated best, or None if all failed. Test scores have no say."""
+        sign = -1 if self.experiment.classify else 1
+        return min(self.finished, key=lambda trial: sign * self.validation(trial), default=None)
+
+
+def find(name: str) -> Experiment:
+    """`EXPERIMENT` of `experiments.<name>`, or whatever `module:NAME` names."""
+    try:
+        return pkgutil.resolve_name(name if ":" in name else f"experiments.{name}:EXPERIMENT")
+    except (ImportError, AttributeError, ValueError) as error:
+        modules = pkgutil.iter_modules(importlib.import_module("experiments").__path__)
+        known = ", ".join(module.name for module in modules if module.name != "compare")
+        raise InputError(
+            f"Unknown experiment {name!r} ({error}). Choose from: {known}, or module:NAME."
+        ) from error
+
+
+def cells(
+    settings: Iterable[str],
+    methods: Sequence[str],
+    seeds: Sequence[int],
+    grid: str,
+    common: Sequence[str],
+) -> list[Cell]:
+    """Every cell of the comparison. All flags are checked here, before anything is trained."""
+    axes = []
+    for axis in filter(str.strip, grid.split(";")):
+        name, _, values = axis.strip().lstrip("-").partition("=")
+        if not values.strip():
+            raise InputError(
+                f"--grid has {axis!r}. Write it as 'name=value value; name=value value'."
+            )
+        axes.append([f"--{name}={value}" for value in values.split()])
+
+    found = []
+    for setting, method in itertools.product(settings, methods):
+        name, *own = _words(setting)
+        experiment = find(name)
+        trials: dict[str, list[Settings]] = {}
+        for point in itertools.product(*axes):
+            arguments = [*own, *common, *point, f"--method={method}"]
+            runs = [experiment.parse([*arguments, f"--seed={seed}"]) for seed in seeds]
+            # Points that differ only in a flag which the method ignores are one trial.
+            if not any(other[0].described() == runs[0].described() for other in trials.values()):
+                trials[" ".join(flag[2:] for flag in point)] = runs
+        label = " ".join([name, *(word.lstrip("-") for word in own)])
+        found.append(Cell(label, method, experiment, trials))
+    return found
+
+
+def _words(setting: str) -> list[str]:
+    try:
+        return shlex.split(setting)
+    except ValueError as error:
+        raise InputError(f"Cannot read the setting {setting!r}: {error}.") from error
+
+
+def fill(cell: Cell, root: Path) -> None:
+    """Gives each trial its results or a failure. Runs that can share a program train together."""
+    groups: dict[str, list[Settings]] = {}
+    for settings in itertools.chain(*cell.trials.values()):
+        fixed = {k: v for k, v in settings.described().items() if k not in (*TRACED, "seed")}
+        groups.setdefault(json.dumps(fixed), []).append(settings)
+
+    outcomes: dict[Settings, Result | Exception] = {}
+    for group in groups.values():
+        try:
+            jobs = [Job.of(cell.experiment, settings, root) for settings in group]
+            kept = {job.settings: results.read(job) for job in jobs}
+            outcomes |= {settings: result for settings, result in kept.items() if result}
+            if todo := [job for job in jobs if job.settings not in outcomes]:
+                outcomes |= zip((job.settings for job in todo), run_together(todo), strict=True)
+        except Exception as error:  # A fault in one user's method must not cost the other runs.
+            outcomes = dict.fromkeys(group, error) | outcomes
+
+    for trial, runs in cell.trials.items():
+        done = [outcomes[settings] for settings in runs]
+        if errors := [outcome for outcome in done if isinstance(outcome, Exception)]:
+            cause = str(errors[0]) if isinstance(errors[0], KernmetaError) else repr(errors[0])
+            cell.failures[trial] = cause
+            print(
+                f"{cell.method} failed on {cell.setting} {trial}".strip() + f": {cause}",
+                file=sys.stderr,
+            )
+        else:
+            cell.finished[trial] = [outcome for outcome in done if isinstance(outcome, Result)]

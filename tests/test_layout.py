@@ -1,0 +1,47 @@
+import ast
+
+from tests.helpers import ROOT, python
+
+# A module imports only from its own package and from those listed before it.
+ORDER = ["errors", "solution", "parameters", "linalg", "losses", "episodes", "storage", "datasets"]
+ORDER += ["kernels", "dual", "tasks", "encoders", "learners", "training", "reports", "cli"]
+CONFINED = {
+    "jaxopt": "dual/implicit.py",
+    "flax": "encoders/",
+    "absl": "cli/",
+    "matplotlib": "reports/",
+}
+
+
+def imports():
+    for path in (ROOT / "kernmeta").rglob("*.py"):
+        name = path.relative_to(ROOT / "kernmeta").as_posix()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((name, (prefix + alias.name).split(".")) for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for name, target in imports():
+        if target[0] == "kernmeta" and name != "__init__.py":
+            own = name.split("/")[0].removesuffix(".py")
+            assert ORDER.index(target[1]) <= ORDER.index(own), (name, target)
+
+
+def test_each_library_stays_in_its_place():
+    for name, target in imports():
+        if target[-1] != "Figure":  # A type that annotations name.
+            assert name.startswith(CONFINED.get(target[0], "")), (name, target)
+
+
+def test_importing_changes_no_setting_and_loads_nothing_heavy():
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import kernmeta
+assert {name: jax.config.values[name] for name in before} == before
+assert not {"matplotlib", "pandas", "jaxopt", "tensorflow_datasets", "pooch"} & set(sys.modules)
+"""
+    done = python("-W", "error", "-c", code)
+    assert done.returncode == 0, done.stderr
