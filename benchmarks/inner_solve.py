@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import statistics
 import sys
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -94,22 +95,28 @@ def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
             _megabytes(program),
         )
 
-    row["difference"] = {}
+    row["difference"], times = {}, {}
     for name, packages in PEERS[loss].items():
         if flags.has(*packages) and (loss == "square" or ways * shots * ways <= flags.peer_limit):
             from benchmarks.peers import solvers
 
             device = harness.torch_device()
             passes = solvers.passes(getattr(solvers, name), host, flags.strength, device)
+            began = time.perf_counter()
             theirs = comparable(passes[1]())
+            spent = time.perf_counter() - began
             what = f"{name} at {ways} ways and {shots} shots"
             # An interior point leaves the hinge's active set blurred, and with it the gradient.
             row["difference"][name] = [
                 harness.check_agreement(what, answer[:1], theirs[:1], 0.01),
                 harness.check_agreement(what, answer[1:], theirs[1:], 0.2),
             ]
-            calls[f"{name} forward"], calls[name] = passes
-    row["ms"] = {name: 1e3 * time for name, time in harness.race(calls, flags.seconds).items()}
+            if spent > 5:  # Too slow to repeat, and far too slow for a warm-up to matter.
+                times[name] = spent
+            else:
+                calls[f"{name} forward"], calls[name] = passes
+    times |= harness.race(calls, flags.seconds)
+    row["ms"] = {name: 1e3 * value for name, value in times.items()}
     if peers := {name: row["ms"][name] for name in row["difference"]}:
         row["peer"] = min(peers, key=peers.__getitem__)
         row["speedup"] = peers[row["peer"]] / row["ms"]["implicit"]

@@ -52,7 +52,7 @@ def test_matmul_and_its_derivatives(shape):
     rng = np.random.default_rng(0)
     a, b = (rng.normal(size=size).astype(np.float32) for size in (shape[:2], shape[1:]))
     np.testing.assert_allclose(linalg.matmul(jnp.asarray(a), jnp.asarray(b)), a @ b, atol=1e-5)
-    check_grads(jax.jit(linalg.matmul), (a, b), order=2, eps=0.1)
+    check_grads(jax.jit(linalg.matmul), (a, b), order=2, eps=1e-2)
 
 
 def test_gaussian_energy_is_minus_the_log_density():

@@ -87,6 +87,10 @@ class Experiment:
         return command.parse(self.settings, text, rest, *base, *files)
 
 
+def _identity(experiment: Experiment, settings: Settings) -> dict[str, Any]:
+    return {"experiment": experiment.name, "source": settings.source(), **settings.described()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """One run of an experiment."""
@@ -100,7 +104,9 @@ class Job:
     def of(cls, experiment: Experiment, settings: Settings, root: Path = Path("runs")) -> "Job":
         """Unless `--output_dir` is given, any two different runs get different folders."""
         settings.learner(experiment.classify)  # Refuses an unsuitable method before any work.
-        digest = hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
+        digest = hashlib.sha256(json.dumps(_identity(experiment, settings)).encode()).hexdigest()[
+            :10
+        ]
         method = settings.method.rpartition(":")[2]
         name = f"{method}-{settings.shots}shot-seed{settings.seed}-{digest}"
         directory = Path(settings.output_dir or root / experiment.name / name).expanduser()
@@ -109,8 +115,12 @@ class Job:
     def learner(self) -> Learner:
         return self.settings.learner(self.experiment.classify)
 
+    def identity(self) -> dict[str, Any]:
+        """Everything but the data that tells this run from another."""
+        return _identity(self.experiment, self.settings)
+
     def run(self) -> Run:
-        identity = {"experiment": self.experiment.name, **self.settings.described()}
+        identity = self.identity()
         values = {name: identity[name] for name in TRACED if identity[name] is not None}
         if self.settings.extensible():
             del identity["steps"]

@@ -51,8 +51,7 @@ def measure(job: Job, trained: Trained, build: Build) -> Result:
         "references": references,
         "published": job.experiment.published(settings),
         "note": study.note,
-        "settings": settings.described(),
-        "data": _checksum(job),
+        "settings": _identity(job),
     }
     return Result(summary, test, trained)
 
@@ -61,8 +60,9 @@ def _figure(evaluation: Evaluation) -> dict[str, float | None]:
     return {"mean": evaluation.mean, "ci95": evaluation.ci95}
 
 
-def _checksum(job: Job) -> str:
-    return storage.checksum(storage.flatten([tasks.data for tasks in job.study[:3]]))
+def _identity(job: Job) -> dict[str, Any]:
+    data = storage.checksum(storage.flatten([tasks.data for tasks in job.study[:3]]))
+    return job.identity() | {"data": data}
 
 
 def previous(job: Job) -> dict[str, Any] | None:
@@ -74,19 +74,11 @@ def previous(job: Job) -> dict[str, Any] | None:
             return None
         try:
             summary = json.loads(path.read_bytes())
-            theirs = {
-                "experiment": summary["experiment"],
-                "data": summary["data"],
-                **summary["settings"],
-            }
+            theirs, steps = summary["settings"], int(summary["settings"]["steps"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not kernmeta's. Choose another --output_dir.") from None
-        ours = {
-            "experiment": job.experiment.name,
-            "data": _checksum(job),
-            **job.settings.described(),
-        }
-        if job.settings.extensible() and theirs["steps"] < ours["steps"]:
+        ours = _identity(job)
+        if job.settings.extensible() and steps < job.settings.steps:
             del ours["steps"]
         refuse_other_run(job.directory, theirs, ours)
         return summary

@@ -14,7 +14,8 @@ from tqdm import tqdm
 from kernmeta.cli import command, results
 from kernmeta.cli.experiment import Experiment, Job
 from kernmeta.cli.results import Result
-from kernmeta.errors import NumericalError
+from kernmeta.cli.settings import Settings
+from kernmeta.errors import InputError, NumericalError
 from kernmeta.reports.tables import interval
 from kernmeta.training import History, devices, train_many
 from kernmeta.training.checkpoints import locked
@@ -82,10 +83,11 @@ class _Monitor:
 
 def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     """Does what `python -m experiments.NAME arguments` does, and returns the result."""
-    job = Job.of(experiment, experiment.parse(arguments))
+    settings = experiment.parse(arguments)
+    _refuse_unused(settings, arguments)
+    job = Job.of(experiment, settings)
     # Matplotlib takes a second to load, which the other core can spare while XLA compiles.
-    loading = threading.Thread(target=importlib.import_module, args=["kernmeta.reports.plots"])
-    loading.start()
+    threading.Thread(target=importlib.import_module, args=["kernmeta.reports.plots"]).start()
     (result,) = run_together([job])
     if isinstance(result, NumericalError):
         raise result
@@ -95,6 +97,18 @@ def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     return result
 
 
+def _refuse_unused(settings: Settings, arguments: Sequence[str]) -> None:
+    """A flag file may serve many methods, but a typed flag that would do nothing is a mistake."""
+    options = settings.method_options()
+    taken = ", ".join(f"--{name}" for name, value in options.items() if value is not None)
+    for argument in arguments:
+        name = argument.lstrip("-").partition("=")[0].removeprefix("no")
+        if argument.startswith("-") and name in options and options[name] is None:
+            raise InputError(
+                f"{settings.method} has no use for {argument!r}. It takes: {taken or 'none'}."
+            )
+
+
 def _report(job: Job, result: Result) -> str:
     found = result.summary
     lines = [
@@ -102,10 +116,8 @@ def _report(job: Job, result: Result) -> str:
         f"{found['episodes']:,} episodes; the model of step {found['best_step']:,})"
     ]
     for name, other in found["references"].items():
-        score, gap = (
-            interval(other["mean"], other["ci95"]),
-            interval(**other["difference"], sign="+"),
-        )
+        score = interval(other["mean"], other["ci95"])
+        gap = interval(**other["difference"], sign="+")
         lines.append(f"{name}: {score}; paired difference, {found['method']} minus it: {gap}")
     if found["published"] is not None:
         lines.append(f"published: {found['published']:g}")

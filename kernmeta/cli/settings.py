@@ -1,9 +1,12 @@
 """The flags that all experiments share, and the learner and optimiser that they describe."""
 
 import dataclasses
+import hashlib
+import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -109,6 +112,12 @@ class Settings(OperationFlags, MethodFlags):
             name: value if value is not None and name in defaults else defaults.get(name)
             for name, value in given.items()
         }
+
+    def source(self) -> str:
+        """A checksum of the file that a user's own method is in, so that an edit is a new run."""
+        module = self.method.rpartition(":")[0]
+        path = module and getattr(importlib.import_module(module), "__file__", None)
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:10] if path else ""
 
     def encoder(self) -> encoders.Encoder:
         return encoders.mlp(self.widths, self.activation, activate_output=self.activate_output)

@@ -49,7 +49,8 @@ def solve(problem: Problem, tol: float, max_steps: int | None) -> Solution:
     slack = fixed.weights * fixed.targets - last.dual
     gap = jnp.sum(slack * (last.slope.max(axis=0, keepdims=True) - last.slope))
     converged = (last.error <= tol) & ~fixed.spoiled(last.dual, _NOISE_LIMIT)
-    return Solution(differentiable(_linearize, last.dual, problem), gap, last.steps, converged)
+    dual = jnp.where(jnp.isnan(gap), jnp.nan, last.dual)
+    return Solution(differentiable(_linearize, dual, problem), gap, last.steps, converged)
 
 
 def _slope(dual: Float[Array, "c n"], problem: Problem) -> Float[Array, "c n"]:
@@ -84,6 +85,7 @@ def _refine(v: Array, bound: Array, free: Array) -> tuple[Array, Array]:
 
 def _project(v: Array, bound: Array, free: Array) -> Array:
     """The exact projection. After one step the free set only shrinks, so the loop ends."""
+    v -= v.min(axis=0, keepdims=True)  # A shift changes nothing, and this one avoids cancellation.
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point, free = _refine(v, bound, carry[1])
@@ -114,8 +116,10 @@ def _run_block(state: _Admm, problem: Problem, first_penalty: Array, steps: int)
 
     dual = _project(dual + multiplier / rho, bound, free)
     slope = _slope(dual, problem)
-    moved = _project(dual - slope / first_penalty, bound, free)
-    error = first_penalty * jnp.abs(dual - moved).max() - 16 * problem.noise(dual)
+    # A longer step would let entries rest near their bounds, in the wrong active set.
+    unit = jnp.maximum(first_penalty, linalg.divide(jnp.ones_like(rho), problem.weights.max()))
+    error = unit * jnp.abs(dual - _project(dual - slope / unit, bound, free)).max()
+    error -= 16 * problem.noise(dual)
     return _Admm(dual, slope, multiplier, free, penalty, error, state.steps + steps)
 
 

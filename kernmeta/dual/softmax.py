@@ -30,27 +30,35 @@ def solve(problem: Problem, tol: float, max_steps: int | None) -> Solution:
     """Stops when a full Newton step would move no score by more than `10 tol`, or by rounding."""
     fixed = lax.stop_gradient(problem)
     budget = _MAX_STEPS if max_steps is None else max_steps
-    # Newton's error after a step is far below the step's size.
+    ridge = _ridge(fixed)
+    factor = linalg.factorize(fixed.regularized(ridge))
+    # Start at the optimum of the loss's quadratic model. From 0, a large prior diverges.
+    goal = len(fixed.targets) * fixed.targets - fixed.prior
+    start = linalg.solve_factored(factor, goal - goal.mean(axis=0, keepdims=True))
     last = lax.while_loop(
         lambda s: (s.change > 10 * tol) & (s.steps < budget),
         lambda s: _step(s, fixed),
-        _Newton(_ridge_start(fixed), jnp.full((), jnp.inf, fixed.gram.dtype), jnp.int32(0)),
+        _Newton(start, jnp.full((), jnp.inf, fixed.gram.dtype), jnp.int32(0)),
     )
-    residual = _pull(fixed.scores(last.dual), fixed) - last.dual
+    # The search is blind to a singular Gram's null space, which gradients see. One step with the
+    # model's curvature settles that part of the dual, and barely moves the rest.
+    dual = last.dual + linalg.solve_factored(factor, ridge * _residual(last.dual, fixed))
+    residual = _residual(dual, fixed)
     gap = jnp.sum(residual * fixed.correction(residual)) / 2
     # A clearly negative gap means an indefinite Gram, on which the search stalls.
     converged = (last.change <= 10 * tol) & (gap >= -tol * fixed.weights.sum())
-    converged &= ~fixed.spoiled(last.dual, _NOISE_LIMIT)
-    value = differentiable(_linearize, last.dual, problem)
+    converged &= ~fixed.spoiled(dual, _NOISE_LIMIT)
+    value = differentiable(_linearize, dual, problem)
     return Solution(value, jnp.abs(gap), last.steps, converged)
 
 
-def _ridge_start(problem: Problem) -> Float[Array, "c n"]:
-    """The optimum of the loss's quadratic model at equal scores. From 0, a large prior diverges."""
-    ways, real = len(problem.targets), problem.weights != 0
-    factor = linalg.factorize(problem.regularized(ways / jnp.where(real, problem.weights, 1)))
-    goal = ways * problem.targets - problem.prior
-    return linalg.solve_factored(factor, goal - goal.mean(axis=0, keepdims=True))
+def _ridge(problem: Problem) -> Float[Array, "1 n"]:
+    """One over the weighted loss's curvature where all scores are equal."""
+    return len(problem.targets) / jnp.where(problem.weights == 0, 1, problem.weights)
+
+
+def _residual(dual: Float[Array, "c n"], problem: Problem) -> Float[Array, "c n"]:
+    return _pull(problem.scores(dual), problem) - dual
 
 
 def _top(scores: Float[Array, "c n"]) -> Bool[Array, "c n"]:

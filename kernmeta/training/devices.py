@@ -45,7 +45,16 @@ def gather(tree: PyTree) -> PyTree:
 
 def replicate(tree: PyTree) -> PyTree:
     """Copies arrays, which must be the same in every process, to every device."""
-    return jax.device_put(tree, None if jax.device_count() == 1 else _sharding())
+    if jax.process_count() == 1:
+        return jax.device_put(tree, None if jax.device_count() == 1 else _sharding())
+
+    # `device_put` would send each array to every other process, to compare the copies.
+    def put(x: Any) -> jax.Array:
+        if isinstance(x, jax.Array) and not x.is_fully_addressable:
+            return x
+        return jax.make_array_from_process_local_data(_sharding(), np.asarray(x), np.shape(x))
+
+    return jax.tree.map(put, tree)
 
 
 def is_leader() -> bool:

@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression
 from experiments import sale, sine
 from kernmeta import InputError, Trained, evaluate, storage, tasks
 from kernmeta.cli import running
+from kernmeta.cli.experiment import Job
 from kernmeta.training.evaluation import batches
 from kernmeta.training.streams import Stream
 from tests.helpers import ENVIRONMENT, TINY, python, write_sales
@@ -79,6 +80,17 @@ def test_a_different_run_never_overwrites_and_a_longer_one_may_extend(tmp_path):
     (tmp_path / "results.json").write_text("[1]")
     with pytest.raises(InputError, match="is not kernmeta's"):
         run()
+
+
+def test_editing_ones_own_method_makes_a_new_run(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    folders = set()
+    for comment in ("# First", "# Second", "# First"):
+        (tmp_path / "edited.py").write_text(f"from kernmeta.learners.methods import maml {comment}")
+        folders.add(
+            Job.of(sine.EXPERIMENT, sine.EXPERIMENT.parse(["--method=edited:maml"])).directory
+        )
+    assert len(folders) == 2
 
 
 @pytest.mark.parametrize(("shots", "floor"), [(2, 0.38), (5, 0.12)])

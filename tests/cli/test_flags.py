@@ -39,6 +39,7 @@ def refusal(monkeypatch, tmp_path):
         (["--method=mamel"], ["'mamel'", *METHODS]),
         (["--method=nowhere:f"], ["'nowhere:f'", "PYTHONPATH"]),
         (["--method=protonet"], ["protonet needs classes", "metaprox"]),
+        (["--method=dkt_rbf", "--kernel=matern"], ["no use for '--kernel=matern'", "--strength"]),
         (["--loss=hinge"], ["hinge loss needs classes"]),
         (["--kernel=gauss"], ["'gauss'", "rbf"]),
         (["--preset=poster"], ["'poster'", "paper"]),

@@ -22,7 +22,7 @@ POINT = {
 }
 DIRECTION = {name: RNG.normal(size=a.shape) * (a != 0) for name, a in POINT.items()}
 DIRECTION["targets"] -= DIRECTION["targets"].mean(axis=1, keepdims=True)
-READOUT = RNG.normal(size=(9, 3))
+READOUT = RNG.normal(size=(9, 3)).astype(np.float32)
 
 
 def outer(loss, tol=1e-5):
