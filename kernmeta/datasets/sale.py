@@ -70,7 +70,7 @@ def _parse(path: Path) -> Sales:
 
 def _product(cells: dict[str, str], line: int) -> Float[np.ndarray, "2 52"]:
     for name in _COLUMNS:
-        if not re.fullmatch(r"\d*[.,]?\d+", cell := cells.get(name, "")):
+        if not re.fullmatch(r"\d{0,9}[.,]?\d{1,20}([eE][-+]?\d\d?)?", cell := cells.get(name, "")):
             raise ValueError(f"line {line} has {cell[:20]!r} in the column {name.capitalize()!r}")
     values = np.reshape([float(cells[name].replace(",", ".")) for name in _COLUMNS], (2, WEEKS))
     # The file says everything twice, which exposes a changed digit where a checksum cannot be

@@ -25,6 +25,7 @@ SAVED = {
     "quoted, in capitals": lambda text: (
         '"' + text.upper().replace(",", '","').replace("\n", '"\n"') + '"'
     ),
+    "with exponents": lambda text: text.replace(",0.50", ",5.0E-01"),
     "sorted": reversed_rows,
 }
 DAMAGED = {
