@@ -3,7 +3,7 @@
 import os
 import tempfile
 
-# Removed at exit. Tests never touch the user's caches, nor the network.
+# Tests never touch the user's caches.
 _cache = tempfile.TemporaryDirectory()
 os.environ.update(
     JAX_COMPILATION_CACHE_DIR=f"{_cache.name}/compiled",

@@ -186,10 +186,11 @@ class _Model:
         """The Gram with its ridge, and the strength with its floor."""
         gram = linalg.add_diagonal(gram, jnp.asarray(self.ridge)) if self.ridge else gram
         size = jax.lax.stop_gradient(jnp.diagonal(gram)) * rows.weights()
-        # Cholesky fails below about eps times the trace. The iterative solvers lose accuracy on
-        # conflicting duplicates much sooner.
-        floor = 4 * size.sum() if self.loss == "square" else 2e4 * size.max()
-        return gram, self.strength.value(params["strength"]) + jnp.finfo(gram.dtype).eps * floor
+        strength, eps = self.strength.value(params["strength"]), jnp.finfo(gram.dtype).eps
+        if self.loss == "square":
+            return gram, strength + 4 * eps * size.sum()  # Cholesky fails below about eps * trace.
+        # The iterative solvers lose accuracy on conflicting duplicates much sooner.
+        return gram, jnp.maximum(strength, 2e4 * eps * size.max())
 
     def scores(self, params: PyTree, dual: Array, prior: Array, gram: Array) -> Float[Array, "m c"]:
         scores = prior if self.loss is None else prior + linalg.matmul(gram, dual)

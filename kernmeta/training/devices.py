@@ -1,5 +1,6 @@
 """Spreads the task axis over every device of every process."""
 
+import os
 import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,10 +19,11 @@ T = TypeVar("T")
 def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages.Wrapped:
     """`jax.jit`, compiled sooner on a CPU, where LLVM's later passes gain these programs nothing.
 
-    A function that runs only `once` is not optimised at all.
+    A function that runs only `once` is not optimised at all. A level in `XLA_FLAGS` wins.
     """
-    if jax.default_backend() == "cpu":
-        options["compiler_options"] = {"xla_backend_optimization_level": 0 if once else 1}
+    level = "xla_backend_optimization_level"
+    if jax.default_backend() == "cpu" and level not in os.environ.get("XLA_FLAGS", ""):
+        options["compiler_options"] = {level: 0 if once else 1}
     return jax.jit(function, **options)
 
 

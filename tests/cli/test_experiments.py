@@ -49,7 +49,7 @@ def test_the_command_reports_writes_and_repeats_itself(tmp_path):
 
 
 def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
-    flags = [*TINY, "--method=common_mean", "--steps=4000", "--validation_episodes=1"]
+    flags = [*TINY, "--method=common_mean", "--steps=1500", "--validation_episodes=1"]
     command = [sys.executable, "-m", "experiments.sine", *flags, f"--output_dir={tmp_path}/a"]
     with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not list(tmp_path.glob("a/checkpoint-*")):
@@ -121,6 +121,6 @@ def test_sale_says_what_it_measures_beside_a_pooled_regression(tmp_path, capsys,
     seen = [batch.query for batch, _ in batches(study.train, 10_000, 1, Stream.TRAINING)]
     x, y = (np.concatenate([rows[i] for rows in seen]) for i in (0, 1))
     model = LinearRegression().fit(x.reshape(-1, 5), y.ravel())
-    x, y = (a[:50] for a in next(batches(study.test, 50, 0, Stream.TEST))[0].query[:2])
+    x, y = (np.asarray(a[:50]) for a in next(batches(study.test, 50, 0, Stream.TEST))[0].query[:2])
     expected = np.mean((model.predict(x.reshape(-1, 5)) - y.ravel()) ** 2)
     assert pooled["mean"] == pytest.approx(expected, rel=0.01)
