@@ -1,5 +1,6 @@
 """What every command does around its work: help, the compilation cache and short errors."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 
 def execute(work: Callable[[Sequence[str]], object]) -> NoReturn:
     """Calls `work` with the command line's arguments, and exits."""
+    gc.freeze()  # Otherwise the collector keeps walking the objects that JAX's import made.
     try:
         work(sys.argv[1:])
     except KernmetaError as error:
@@ -30,6 +32,7 @@ def execute(work: Callable[[Sequence[str]], object]) -> NoReturn:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         sys.exit(128 + (stop.number if isinstance(stop, Interrupted) else 2))
+    gc.freeze()
     sys.exit(0)
 
 

@@ -61,6 +61,10 @@ class _Monitor:
     def show(self, histories: list[History]) -> None:
         job, steps = self.jobs[0], max(history.steps for history in histories)
         if self.bar is None:
+            # Matplotlib takes a second to load, which a core can spare while the steps run.
+            threading.Thread(
+                target=importlib.import_module, args=["kernmeta.reports.plots"]
+            ).start()
             self.bar = tqdm(
                 desc=f"{job.experiment.name} {job.settings.method}",
                 total=job.settings.steps,
@@ -86,8 +90,6 @@ def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     settings = experiment.parse(arguments)
     _refuse_unused(settings, arguments)
     job = Job.of(experiment, settings)
-    # Matplotlib takes a second to load, which the other core can spare while XLA compiles.
-    threading.Thread(target=importlib.import_module, args=["kernmeta.reports.plots"]).start()
     (result,) = run_together([job])
     if isinstance(result, NumericalError):
         raise result

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from kernmeta import linalg
 from kernmeta.encoders.base import Encoder, flat, from_flax
-from kernmeta.errors import at_least, choose
+from kernmeta.errors import InputError, at_least, choose
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
@@ -39,7 +39,15 @@ class _MLP(nn.Module):
     def __call__(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
         x = flat(x)
         for depth, width in enumerate(self.widths, 1):
-            layer = self.param(f"layer{depth}", uniform, x.shape[1], width)
+            name = f"layer{depth}"
+            # `param` would trace the initialiser again in every call, just to check a shape.
+            layer = self.get_variable("params", name) or self.param(
+                name, uniform, x.shape[1], width
+            )
+            if layer["weight"].shape[1] != x.shape[1]:
+                raise InputError(
+                    f"The encoder takes {layer['weight'].shape[1]} features, but x has {x.shape[1]}."
+                )
             x = linalg.inner(x, layer["weight"], precision=None) + layer["bias"]
             if depth < len(self.widths) or self.activate_output:
                 x = self.activation(x)

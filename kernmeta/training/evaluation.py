@@ -133,6 +133,6 @@ def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode)
 
 
 def predictions(learner: Learner, trained: Model, episodes: Episode) -> Prediction:
-    """The predictions for the queries of a batch of episodes, as NumPy arrays."""
-    predict = devices.jit(_predict, static_argnums=0)
+    """The predictions for the queries of a few episodes, as NumPy arrays for plots."""
+    predict = devices.jit(_predict, once=True, static_argnums=0)
     return jax.device_get(predict(learner, trained.params, trained.state, episodes))

@@ -43,6 +43,9 @@ class LiveRun:
         self.validation = run.validation
         if run.validation is not None:
             self.validation = run.validation._replace(data=devices.replicate(run.validation.data))
+
+    def begin(self) -> None:
+        """A new run's first record is of its untrained model."""
         if not self.history.records:
             self.validate()
 

@@ -85,6 +85,10 @@ def train_many(
             LiveRun(run, build, plan, carry, program)
             for run, carry in zip(runs, carries, strict=True)
         ]
+        if going := [run for run in live if run.going()]:
+            seconds = stepper.compile(carries, meanwhile=lambda: [run.begin() for run in going])
+            for run in going:
+                run.history.compile_seconds += seconds / len(going)
         signalled = stack.enter_context(deferred_signals(bool(directories)))
         while going := [run for run in live if run.going()]:
             if number := signalled():
@@ -107,11 +111,10 @@ def _advance(stepper: Stepper, live: list[LiveRun], going: list[LiveRun], plan: 
         *ends, plan.steps, *(run.suspect_until for run in moving if run.suspect_until > start)
     )
     carries = [run.progress.carry for run in live]
-    compiling, began = stepper.compile(carries), time.perf_counter()
+    began = time.perf_counter()
     results = stepper.advance(carries, start, stop)
     seconds = time.perf_counter() - began
     for run, result in zip(live, results, strict=True):
         if run in moving:
-            run.history.compile_seconds += compiling / len(moving)
             run.history.train_seconds += seconds / len(moving)
             run.accept(result, stop)

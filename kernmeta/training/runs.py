@@ -65,7 +65,7 @@ class History:
         best_step: The step whose model was selected.
         skipped: Steps skipped because a loss or gradient was not finite.
         train_seconds: Time in meta-steps, without compilation, validation and checkpoints.
-        compile_seconds: Time compiling the meta-step.
+        compile_seconds: Time compiling the meta-step and, beside it, the validation.
     """
 
     records: list[dict[str, Any]] = dataclasses.field(default_factory=list)

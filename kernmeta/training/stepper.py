@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -52,12 +53,16 @@ class Stepper:
 
         return jax.device_get(devices.jit(step.over_runs(init), once=True)(*self._inputs))
 
-    def compile(self, carries: list[Carry]) -> float:
-        """Compiles the step, unless that is done, and returns the seconds that it took."""
-        if self._compiled:
-            return 0.0
+    def compile(
+        self, carries: list[Carry], meanwhile: Callable[[], object] = lambda: None
+    ) -> float:
+        """Compiles the step while `meanwhile` runs, and returns the seconds until both are done."""
         began = time.perf_counter()
-        self._compiled = self.lower(carries).compile()
+        # Tracing stays in this thread, where the caller's JAX settings are in force.
+        with ThreadPoolExecutor(1) as pool:
+            compiling = pool.submit(self.lower(carries).compile)
+            meanwhile()
+            self._compiled = compiling.result()
         return time.perf_counter() - began
 
     def lower(self, carries: list[Carry]) -> jax.stages.Lowered:
@@ -77,8 +82,7 @@ class Stepper:
 
     def advance(self, carries: list[Carry], start: int, stop: int) -> list[Outcome]:
         """Runs steps `start` to `stop`, which must lie within one block."""
-        self.compile(carries)
-        assert self._compiled
+        assert self._compiled, "Call compile first."
         return jax.block_until_ready(self._compiled(*self._arguments(carries, start, stop)))
 
     def _arguments(self, carries: list[Carry], start: int, stop: int) -> PyTree:

@@ -169,6 +169,13 @@ def test_inputs_a_hair_apart_with_tiny_noise_are_finite():
     assert all(np.isfinite(a).all() for a in jax.tree.leaves(outputs))
 
 
+def test_a_trained_encoder_names_a_wrong_number_of_features():
+    learner = methods.metaprox(encoders.mlp((4,)))
+    params, state = jax.eval_shape(learner.init, KEY, episode(features=3))
+    with pytest.raises(InputError, match="takes 3 features, but x has 2"):
+        jax.eval_shape(learner.adapt, params, state, episode(features=2).support, KEY)
+
+
 def test_float64_inputs_and_integer_targets_need_no_cast():
     rows = Examples(np.arange(4.0), np.arange(4) * 2)
     found = predict(methods.metaoptnet_rr(IDENTITY, strength=1e-3), Episode(rows, rows)).scores
