@@ -29,6 +29,7 @@ class Flags:
         "",
         "Values for validation to pick from: 'learning_rate=0.001 0.01; activation=relu tanh'.",
     )
+    workers: int = option(0, "Processes to train in; 0 for one a core on a CPU.", minimum=0)
     output_dir: str = option(
         "", "Where to write. By default, runs/, whose finished runs are reused."
     )
@@ -53,13 +54,13 @@ def main(arguments: Sequence[str]) -> None:
     methods, seeds = list(dict.fromkeys(chosen.methods)), list(dict.fromkeys(chosen.seeds))
     if not (settings and methods and seeds):
         raise InputError("--settings, --methods and --seeds each need at least one entry.")
-    cells = comparing.cells(settings, methods, seeds, chosen.grid, common)
     root = directory = Path(chosen.output_dir or "runs").expanduser()
     if not chosen.output_dir:
         directory /= f"compare/{hashlib.sha256(repr((chosen, common)).encode()).hexdigest()[:10]}"
 
-    for cell in cells:
-        comparing.fill(cell, root)
+    cells = comparing.fill_all(
+        (settings, methods, seeds, chosen.grid, common), root, chosen.workers
+    )
     columns = [list(column) for _, column in itertools.groupby(cells, lambda cell: cell.setting)]
     if devices.is_leader():
         print(comparison.write_tables(columns, directory))

@@ -119,8 +119,11 @@ class Tasks(NamedTuple):
         return jax.eval_shape(lambda d: self.sample(d, jax.random.key(0)).cleaned(), self.data)
 
     def episodes_within(self, nbytes: int) -> int:
-        """How many episodes fit in `nbytes`; at least 1."""
-        size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(self.shapes()))
+        """How many episodes, each with its Gram matrix, fit in `nbytes`; at least 1."""
+        shapes = self.shapes()
+        shots, queries = shapes.support.y.shape[0], shapes.query.y.shape[0]
+        size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(shapes))
+        size += 4 * shots * (shots + queries)
         return max(1, nbytes // size)
 
 

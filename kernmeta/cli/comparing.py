@@ -8,11 +8,12 @@ import pkgutil
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from kernmeta.cli import results
+from kernmeta.cli import results, workers
 from kernmeta.cli.experiment import TRACED, Experiment, Job
 from kernmeta.cli.results import Result
 from kernmeta.cli.running import run_together
@@ -93,6 +94,24 @@ def _words(setting: str) -> list[str]:
         raise InputError(f"Cannot read the setting {setting!r}: {error}.") from error
 
 
+def fill_all(plan: tuple, root: Path, worker_count: int) -> list[Cell]:
+    """`cells(*plan)`, filled. Workers go first, and leave their runs under `root` to be reused."""
+    found = cells(*plan)
+    if (worker_count := min(worker_count or workers.suitable(), len(found))) > 1:
+        workers.share(partial(_fill_one, plan, root), len(found), worker_count)
+    for cell in found:
+        fill(cell, root)
+        for trial, cause in cell.failures.items():
+            print(f"{cell.method} failed on {cell.setting} {trial}: {cause}", file=sys.stderr)
+    return found
+
+
+def _fill_one(plan: tuple, root: Path, index: int) -> None:
+    settings, methods, *rest = plan
+    setting, method = divmod(index, len(methods))
+    fill(cells([settings[setting]], [methods[method]], *rest)[0], root)
+
+
 def fill(cell: Cell, root: Path) -> None:
     """Gives each trial its results or a failure. Runs that can share a program train together."""
     groups: dict[str, list[Settings]] = {}
@@ -116,9 +135,5 @@ def fill(cell: Cell, root: Path) -> None:
         if errors := [outcome for outcome in done if isinstance(outcome, Exception)]:
             cause = str(errors[0]) if isinstance(errors[0], KernmetaError) else repr(errors[0])
             cell.failures[trial] = cause
-            print(
-                f"{cell.method} failed on {cell.setting} {trial}".strip() + f": {cause}",
-                file=sys.stderr,
-            )
         else:
             cell.finished[trial] = [outcome for outcome in done if isinstance(outcome, Result)]

@@ -13,17 +13,9 @@ from kernmeta.reports.tables import interval
 from kernmeta.training import Evaluation
 
 Row = dict[str, Any]
-_COLUMNS = [
-    "setting",
-    "method",
-    "metric",
-    "mean",
-    "ci95",
-    "versus",
-    "difference",
-    "difference_ci95",
-]
-_COLUMNS += ["train_seconds", "published", "seeds", "episodes", "unconverged", "trial", "failure"]
+_COLUMNS = ["setting", "method", "metric", "mean", "ci95"]
+_COLUMNS += ["versus", "difference", "difference_ci95", "train_seconds", "published"]
+_COLUMNS += ["seeds", "episodes", "unconverged", "trial", "failure"]
 
 
 def _over_seeds(evaluations: Sequence[Evaluation]) -> Evaluation:
@@ -66,31 +58,15 @@ def _overview(rows: list[Row]) -> tables.Table:
 
 
 def _details(rows: list[Row]) -> tables.Table:
-    header = [
-        "setting",
-        "method",
-        "test",
-        f"minus {rows[0]['method']}",
-        "train s",
-        "published",
-        "note",
-    ]
+    header = ["setting", "method", "test", f"minus {rows[0]['method']}"]
+    header += ["train s", "published", "note"]
     body = []
     for row in rows:
         paired = row["versus"] and interval(row["difference"], row["difference_ci95"], "+")
         stuck = row["unconverged"] and f"{row['unconverged']} episodes unconverged"
         note = "; ".join(filter(None, [row["failure"], row["trial"], stuck]))
-        body.append(
-            [
-                row["setting"],
-                row["method"],
-                _score(row),
-                paired,
-                row["train_seconds"],
-                row["published"],
-                note,
-            ]
-        )
+        names, facts = (row["setting"], row["method"]), (row["train_seconds"], row["published"])
+        body.append([*names, _score(row), paired, *facts, note])
     return [header, *body]
 
 

@@ -1,11 +1,15 @@
 """What an experiment declares, and how its flags are layered."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
 
 from kernmeta.cli import command
 from kernmeta.cli.settings import Settings
@@ -112,8 +116,16 @@ class Job:
         directory = Path(settings.output_dir or root / experiment.name / name).expanduser()
         return cls(experiment, settings, experiment.study(settings), directory)
 
+    @functools.cached_property
     def learner(self) -> Learner:
         return self.settings.learner(self.experiment.classify)
+
+    def blank(self) -> Trained:
+        """A model of the right shapes, full of zeros."""
+        shapes = jax.eval_shape(
+            lambda e: self.learner.init(jax.random.key(0), e), self.study.train.shapes()
+        )
+        return Trained(*jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
     def identity(self) -> dict[str, Any]:
         """Everything but the data that tells this run from another."""

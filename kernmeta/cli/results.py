@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from kernmeta import storage
@@ -119,8 +118,7 @@ def read(job: Job) -> Result | None:
         )
     except storage.DamagedFileError:
         return None
-    init = job.learner().init
-    params, state = jax.eval_shape(lambda e: init(jax.random.key(0), e), job.study.train.shapes())
+    params, state, _ = job.blank()
     scores = np.empty(summary["episodes"], np.float32)
     found = storage.unflatten({"params": params, "state": state, "scores": scores}, arrays)
     test = Evaluation(summary["metric"], found["scores"], summary["unconverged"])

@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
-import importlib
+import multiprocessing
 import sys
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tqdm import tqdm
 
@@ -17,13 +17,21 @@ from kernmeta.cli.results import Result
 from kernmeta.cli.settings import Settings
 from kernmeta.errors import InputError, NumericalError
 from kernmeta.reports.tables import interval
-from kernmeta.training import History, devices, train_many
+from kernmeta.training import History, Trained, devices, train_many
 from kernmeta.training.checkpoints import locked
 from kernmeta.training.sweeps import Build
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def run_together(jobs: Sequence[Job]) -> list[Result | NumericalError]:
-    """Trains and tests jobs that differ only in their seeds and in the flags of `TRACED`."""
+
+def run_together(
+    jobs: Sequence[Job], started: Callable[[], object] = lambda: None
+) -> list[Result | NumericalError]:
+    """Trains and tests jobs that differ only in their seeds and in the flags of `TRACED`.
+
+    `started` is called once the first steps have run.
+    """
     experiment, common = jobs[0].experiment, jobs[0].settings
 
     def build(**values: Any) -> tuple:
@@ -34,7 +42,7 @@ def run_together(jobs: Sequence[Job]) -> list[Result | NumericalError]:
         for job in jobs:
             stack.enter_context(locked(job.directory))
             results.previous(job)
-        monitor = stack.enter_context(contextlib.closing(_Monitor(jobs)))
+        monitor = stack.enter_context(contextlib.closing(_Monitor(jobs, started)))
         outcomes = train_many(build, [job.run() for job in jobs], common.plan(), monitor.show)
         monitor.close()
         return [_conclude(job, outcome, build) for job, outcome in zip(jobs, outcomes, strict=True)]
@@ -54,24 +62,21 @@ def _conclude(job: Job, trained: Any, build: Build) -> Result | NumericalError:
 class _Monitor:
     """The progress bar, and each job's metrics as they come."""
 
-    def __init__(self, jobs: Sequence[Job]):
-        self.jobs, self.written = jobs, [0] * len(jobs)
+    def __init__(self, jobs: Sequence[Job], started: Callable[[], object]):
+        self.jobs, self.started, self.written = jobs, started, [0] * len(jobs)
         self.bar: tqdm | None = None
 
     def show(self, histories: list[History]) -> None:
         job, steps = self.jobs[0], max(history.steps for history in histories)
         if self.bar is None:
-            # Matplotlib takes a second to load, which a core can spare while the steps run.
-            threading.Thread(
-                target=importlib.import_module, args=["kernmeta.reports.plots"]
-            ).start()
+            self.started()
             self.bar = tqdm(
                 desc=f"{job.experiment.name} {job.settings.method}",
                 total=job.settings.steps,
                 initial=steps,
                 unit="step",
                 mininterval=0.1 if sys.stderr.isatty() else 5,
-                disable=not devices.is_leader(),
+                disable=not devices.is_leader() or multiprocessing.parent_process() is not None,
             )
         for index, (job, history) in enumerate(zip(self.jobs, histories, strict=True)):
             if len(history.records) > self.written[index]:
@@ -90,7 +95,10 @@ def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     settings = experiment.parse(arguments)
     _refuse_unused(settings, arguments)
     job = Job.of(experiment, settings)
-    (result,) = run_together([job])
+    # Loading Matplotlib and compiling the plot's predictions take seconds, which an idle core can
+    # spend while the steps run. A fault in this rehearsal shows again in the real plot.
+    with ThreadPoolExecutor(1) as pool:
+        (result,) = run_together([job], lambda: pool.submit(lambda: _fits(job, job.blank())))
     if isinstance(result, NumericalError):
         raise result
     if devices.is_leader():
@@ -124,7 +132,7 @@ def _report(job: Job, result: Result) -> str:
     if found["published"] is not None:
         lines.append(f"published: {found['published']:g}")
     if found["unconverged"]:
-        remedy = job.learner().remedy
+        remedy = job.learner.remedy
         lines.append(f"Adaptation did not converge in {found['unconverged']:,} episodes. {remedy}")
     return "\n".join(filter(None, [*lines, found["note"], f"Results and plots: {job.directory}"]))
 
@@ -137,9 +145,13 @@ def _plot(job: Job, result: Result) -> None:
     figure, (panel,) = plots.panels(1)
     plots.learning_curves(panel, {method: history.records}, result.test.metric)
     plots.save(figure, job.directory / "learning_curve.png")
-    if job.experiment.plot:
-        models = {method: (job.learner(), result.trained)}
-        plots.save(job.experiment.plot(job.settings, job.study, models), job.directory / "fits.png")
+    if fits := _fits(job, result.trained):
+        plots.save(fits, job.directory / "fits.png")
+
+
+def _fits(job: Job, trained: Trained) -> "Figure | None":
+    plot, models = job.experiment.plot, {job.settings.method: (job.learner, trained)}
+    return plot(job.settings, job.study, models) if plot else None
 
 
 def main(experiment: Experiment) -> NoReturn:

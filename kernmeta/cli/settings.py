@@ -23,6 +23,7 @@ from kernmeta.losses import LOSSES
 from kernmeta.training import Plan
 
 _TINY = 1e-30
+_ROWS = 2001  # Memory grows as the square of an episode's rows, for each task in a batch.
 
 
 def _constructor(method: str) -> Callable[..., Learner]:
@@ -82,10 +83,16 @@ class Settings(OperationFlags, MethodFlags):
         check=_constructor,
     )
     seed: int = option(0, "Fixes the split, the initial model and every episode.", minimum=0)
-    shots: int = option(5, "Support examples in an episode.", minimum=1)
-    queries: int = option(0, "Queries in an episode; 0 for the experiment's own.", minimum=0)
-    train_shots: int = option(0, "Shots in training; 0 for as many as in testing.", minimum=0)
-    train_queries: int = option(0, "Queries in training; 0 for as many as in testing.", minimum=0)
+    shots: int = option(5, "Support examples in an episode.", minimum=1, below=_ROWS)
+    queries: int = option(
+        0, "Queries in an episode; 0 for the experiment's own.", minimum=0, below=_ROWS
+    )
+    train_shots: int = option(
+        0, "Shots in training; 0 for as many as in testing.", minimum=0, below=_ROWS
+    )
+    train_queries: int = option(
+        0, "Queries in training; 0 for as many as in testing.", minimum=0, below=_ROWS
+    )
     widths: tuple[int, ...] = option((64, 64, 64), "The encoder's layers.", minimum=1)
     activation: str = option("silu", "The encoder's activation.", choices=ACTIVATIONS)
     activate_output: bool = option(False, "Apply the activation to the embedding too.")

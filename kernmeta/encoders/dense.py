@@ -44,10 +44,8 @@ class _MLP(nn.Module):
             layer = self.get_variable("params", name) or self.param(
                 name, uniform, x.shape[1], width
             )
-            if layer["weight"].shape[1] != x.shape[1]:
-                raise InputError(
-                    f"The encoder takes {layer['weight'].shape[1]} features, but x has {x.shape[1]}."
-                )
+            if (features := layer["weight"].shape[1]) != x.shape[1]:
+                raise InputError(f"The encoder takes {features} features, but x has {x.shape[1]}.")
             x = linalg.inner(x, layer["weight"], precision=None) + layer["bias"]
             if depth < len(self.widths) or self.activate_output:
                 x = self.activation(x)

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
-from scipy import special
 
 from kernmeta import losses
 from kernmeta.episodes import Episode, Tasks
@@ -50,6 +49,8 @@ class Evaluation(NamedTuple):
         """Half the width of the mean's 95% interval, by Student's t. None for one episode."""
         if self.episodes < 2:
             return None
+        from scipy import special  # Here, to keep `import kernmeta` quick.
+
         error = np.std(self.scores, ddof=1, dtype=np.float64) / np.sqrt(self.episodes)
         return float(special.stdtrit(self.episodes - 1, 0.975) * error)
 

@@ -19,7 +19,7 @@ def read(path):
 
 def test_failures_are_shown_the_rest_are_paired_and_finished_runs_are_reused(tmp_path, monkeypatch):
     names = "common_mean,metaoptnet_rr,protonet,tests.cli.test_compare:broken"
-    flags = [*TINY, f"--methods={names}", "--seeds=0,1", f"--output_dir={tmp_path}"]
+    flags = [*TINY, f"--methods={names}", "--seeds=0,1", "--workers=2", f"--output_dir={tmp_path}"]
     with pytest.raises(KernmetaError, match="2 of 4 entries failed"):
         compare.main(flags)
     first, second, unsuitable, faulty = rows = read(tmp_path / "table.csv")
@@ -43,7 +43,7 @@ def test_failures_are_shown_the_rest_are_paired_and_finished_runs_are_reused(tmp
     assert float(first["mean"]) == pytest.approx(sum(run.test.mean for run in alone) / 2, rel=1e-4)
 
     monkeypatch.setattr(comparing, "run_together", pytest.fail)
-    compare.main([*flags, "--methods=common_mean,metaoptnet_rr"])
+    compare.main([*flags, "--methods=common_mean,metaoptnet_rr", "--workers=1"])
     assert read(tmp_path / "table.csv") == rows[:2]
 
 

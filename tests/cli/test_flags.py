@@ -32,6 +32,7 @@ def refusal(monkeypatch, tmp_path):
         (["--shotz=2"], ["'--shotz'", "--shots", "--noisy"]),
         (["--shots=two"], ["--shots=two"]),
         (["--shots=0"], ["--shots=0", "at least 1"]),
+        (["--shots=1000000"], ["--shots=1000000", "below 2001"]),
         (["--learning_rate=nan"], ["--learning_rate=nan"]),
         (["--adam_b2=1"], ["--adam_b2=1", "below 1"]),
         (["--widths=4,x"], ["--widths=4,x", "commas"]),
