@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from kernmeta import storage
 from kernmeta.learners import Prediction
@@ -46,7 +47,7 @@ def style(index: int) -> dict[str, Any]:
 
 def legend(panel: Axes) -> None:
     """Labels are users' text, so a `$` in one starts no formula."""
-    for text in panel.legend(frameon=False, fontsize=8).get_texts():
+    for text in panel.legend(edgecolor="none", fontsize=8).get_texts():
         text.set_parse_math(False)
 
 
@@ -61,7 +62,9 @@ def learning_curves(panel: Axes, runs: Mapping[str, Records], metric: str) -> No
         # Plain numbers, because loading the formula parser takes longer than the whole plot.
         panel.yaxis.set_major_formatter("{x:g}")
         low, high = panel.get_ylim()
-        panel.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
+        panel.set_yticks([], minor=True)
+        if high < 100 * low:
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 4 * low else "all"))
     legend(panel)
 
 
