@@ -45,12 +45,13 @@ def define(settings: type) -> flags.FlagValues:
     for field in dataclasses.fields(settings):
         hint, text = hints[field.name], field.metadata["help"]
         kind = (typing.get_args(hint) or (hint,))[0]
+        default: Any = field.default
         if kind is bool:
-            flags.DEFINE_bool(field.name, field.default, text, flag_values=values)  # type: ignore[call-overload]
+            flags.DEFINE_bool(field.name, default, text, flag_values=values)
         else:
             admit = partial(field.metadata["admit"], field.name)
             parser = _Parser(kind, typing.get_origin(hint) is tuple, admit)
-            flags.DEFINE(parser, field.name, field.default, text, flag_values=values)
+            flags.DEFINE(parser, field.name, default, text, flag_values=values)
     return values
 
 

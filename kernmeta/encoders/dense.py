@@ -41,9 +41,8 @@ class _MLP(nn.Module):
         for depth, width in enumerate(self.widths, 1):
             name = f"layer{depth}"
             # `param` would trace the initialiser again in every call, just to check a shape.
-            layer = self.get_variable("params", name) or self.param(
-                name, uniform, x.shape[1], width
-            )
+            layer: dict[str, Array] = self.get_variable("params", name)
+            layer = layer or self.param(name, uniform, x.shape[1], width)
             if (features := layer["weight"].shape[1]) != x.shape[1]:
                 raise InputError(f"The encoder takes {features} features, but x has {x.shape[1]}.")
             x = linalg.inner(x, layer["weight"], precision=None) + layer["bias"]

@@ -25,7 +25,7 @@ def _index(labels: ArrayLike, **columns: np.ndarray) -> tuple[np.ndarray, _Index
         raise InputError(
             f"There must be one label a row, and some rows; the shape is {labels.shape}."
         )
-    if (missing := np.flatnonzero((labels != labels) | np.equal(labels.astype(object), None))).size:
+    if (missing := np.flatnonzero((labels != labels) | (labels == np.array(None)))).size:
         raise InputError(f"Row {missing[0]} has no label. Give it one, or leave it out.")
     for name, column in columns.items():
         if column.shape[:1] != labels.shape:

@@ -86,7 +86,7 @@ def train_many(
             for run, carry in zip(runs, carries, strict=True)
         ]
         if going := [run for run in live if run.going()]:
-            seconds = stepper.compile(carries, meanwhile=lambda: [run.begin() for run in going])
+            seconds = stepper.compile(carries, meanwhile=[run.begin for run in going])
             for run in going:
                 run.history.compile_seconds += seconds / len(going)
         signalled = stack.enter_context(deferred_signals(bool(directories)))

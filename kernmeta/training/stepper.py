@@ -53,15 +53,14 @@ class Stepper:
 
         return jax.device_get(devices.jit(step.over_runs(init), once=True)(*self._inputs))
 
-    def compile(
-        self, carries: list[Carry], meanwhile: Callable[[], object] = lambda: None
-    ) -> float:
-        """Compiles the step while `meanwhile` runs, and returns the seconds until both are done."""
+    def compile(self, carries: list[Carry], meanwhile: Sequence[Callable] = ()) -> float:
+        """Compiles the step while making other calls, and returns the seconds that it all took."""
         began = time.perf_counter()
         # Tracing stays in this thread, where the caller's JAX settings are in force.
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(self.lower(carries).compile)
-            meanwhile()
+            for call in meanwhile:
+                call()
             self._compiled = compiling.result()
         return time.perf_counter() - began
 
