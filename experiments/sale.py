@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
 from kernmeta import InputError, Tasks, datasets, tasks
@@ -14,7 +13,7 @@ from kernmeta.cli.flags import option
 from kernmeta.cli.settings import Settings
 from kernmeta.learners import baselines
 from kernmeta.reports import poster
-from kernmeta.training.evaluation import batches, predictions
+from kernmeta.training.evaluation import batches, first_episodes, predictions
 from kernmeta.training.streams import Stream
 
 if TYPE_CHECKING:
@@ -74,8 +73,7 @@ def study(s: SaleSettings) -> Study:
 def plot(s: SaleSettings, study: Study, models: Models) -> "Figure":
     from kernmeta.reports import plots
 
-    batch, _ = next(batches(study.test, 3, s.seed, Stream.TEST))
-    shown = jax.tree.map(lambda a: np.asarray(a)[:3], batch)
+    shown = first_episodes(study.test, 3, s.seed)
     fitted = {name: predictions(*model, shown) for name, model in models.items()}
     support, truths = (np.arange(-s.shots, 0), shown.support.y[..., 0]), shown.query.y[..., 0]
     axis = "weeks from the origin" if s.protocol == "forecast" else "window, in the order drawn"

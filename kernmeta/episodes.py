@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from kernmeta import linalg
 from kernmeta.errors import InputError
@@ -101,6 +101,36 @@ class Episode(NamedTuple):
 def split(rows: Examples, shots: int) -> Episode:
     """The first `shots` rows as the support, and the rest as queries."""
     return Episode(jax.tree.map(lambda a: a[:shots], rows), jax.tree.map(lambda a: a[shots:], rows))
+
+
+class Lookup(NamedTuple):
+    """A sampler of `data = (index, table)` that first picks rows of the table, then prepares them.
+
+    The trainer can so leave a large table on the host, or embed each of its rows just once.
+
+    Attributes:
+        pick: `pick(index, key)` draws an episode whose `x` holds row numbers.
+        prepare: Turns rows of the table into inputs.
+        augment: `augment(x, key)` changes inputs at random.
+    """
+
+    pick: Callable[[PyTree, PRNGKeyArray], Episode]
+    prepare: Callable[[Array], Array] = jnp.asarray
+    augment: Callable[[Array, PRNGKeyArray], Array] | None = None
+
+    def __call__(self, data: tuple[PyTree, Array], key: PRNGKeyArray) -> Episode:
+        return self.finish((data[0], jnp.asarray(data[1])[self.rows(data[0], key)]), key)
+
+    def rows(self, index: PyTree, key: PRNGKeyArray) -> Int[Array, " n"]:
+        return self.pick(index, key).joined().x
+
+    def finish(self, data: tuple[PyTree, Array], key: PRNGKeyArray) -> Episode:
+        """The episode, given its own rows of the table."""
+        (support, query, classes), x = self.pick(data[0], key), self.prepare(data[1])
+        if self.augment:
+            x = self.augment(x, jax.random.fold_in(key, 2**31 - 1))  # Past any key of `pick`.
+        shots = len(support.y)
+        return Episode(support._replace(x=x[:shots]), query._replace(x=x[shots:]), classes)
 
 
 class Tasks(NamedTuple):

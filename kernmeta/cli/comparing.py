@@ -74,10 +74,11 @@ def cells(
     found = []
     for setting, method in itertools.product(settings, methods):
         name, *own = _words(setting)
+        recipe, *variant = _words(method)
         experiment = find(name)
         trials: dict[str, list[Settings]] = {}
         for point in itertools.product(*axes):
-            arguments = [*own, *common, *point, f"--method={method}"]
+            arguments = [*own, *common, *point, *variant, f"--method={recipe}"]
             runs = [experiment.parse([*arguments, f"--seed={seed}"]) for seed in seeds]
             # Points that differ only in a flag which the method ignores are one trial.
             if not any(other[0].described() == runs[0].described() for other in trials.values()):

@@ -123,13 +123,18 @@ def write_figures(columns: Sequence[Sequence[Cell]], directory: Path) -> None:
         if not chosen:
             continue
         curves, models, experiment = {}, {}, column[0].experiment
+        first = chosen[0][0].trials[chosen[0][1]][0]
+        study = experiment.study(first)
         for cell, trial in chosen:
             settings, result = cell.trials[trial][0], cell.finished[trial][0]
             assert result.trained.history
             curves[cell.method] = result.trained.history.records
-            models[cell.method] = settings.learner(experiment.classify), result.trained
+            models[cell.method] = (
+                settings.learner(experiment.classify, study.encoder),
+                result.trained,
+            )
         plots.learning_curves(panel, curves, result.test.metric)
         if experiment.plot:
-            fits = experiment.plot(settings, experiment.study(settings), models)
+            fits = experiment.plot(first, study, models)
             plots.save(fits, directory / f"fits-{number}.png")
     plots.save(figure, directory / "convergence.png")

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from kernmeta import storage
 from kernmeta.cli import command
 from kernmeta.cli.settings import Settings
+from kernmeta.encoders import Encoder
 from kernmeta.episodes import Tasks
 from kernmeta.learners import Learner
-from kernmeta.training import Run, Trained
+from kernmeta.training import Evaluation, Run, Trained
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +43,10 @@ class Study(NamedTuple):
         test: What is reported.
         references: Learners without parameters, to be scored on the same test episodes.
         note: What a reader of the result must know.
+        encoder: What to use in place of the encoder that the flags describe.
+        pretrained: The model that this encoder, or the tasks' features, came from.
+        further: `further(learner, trained)` gives other tests of the trained model, by name.
+        extra: Whatever the experiment's plot needs.
     """
 
     train: Tasks
@@ -47,6 +54,10 @@ class Study(NamedTuple):
     test: Tasks
     references: Mapping[str, Learner] = {}
     note: str = ""
+    encoder: Encoder | None = None
+    pretrained: Trained | None = None
+    further: Callable[[Learner, Trained], Mapping[str, Evaluation]] = lambda learner, trained: {}
+    extra: PyTree = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Experiment:
 
     Attributes:
         path: The experiment's module. Its flag files are in `flags/<name>/` beside it:
-            `default.flags`, `methods/<method>.flags`, and one for each preset.
+            `default.flags`, `methods/<method>.flags`, `<preset>.flags` and `<preset>/<method>.flags`.
         description: The text of `--help`.
         settings: Its flags.
         study: Makes the tasks.
@@ -87,8 +98,12 @@ class Experiment:
         # The method's own defaults lie beneath the flags that name the method, hence two passes.
         quiet = [argument for argument in rest if argument not in command.HELP]
         method = command.parse(self.settings, text, quiet, *base, *files).method
-        base += [path for path in folder.glob("methods/*.flags") if path.stem == method]
-        return command.parse(self.settings, text, rest, *base, *files)
+
+        def own(folder: Path) -> list[Path]:
+            return [path for path in folder.glob("*.flags") if path.stem == method]
+
+        files = [path for preset in files for path in (preset, *own(preset.with_suffix("")))]
+        return command.parse(self.settings, text, rest, *base, *own(folder / "methods"), *files)
 
 
 def _identity(experiment: Experiment, settings: Settings) -> dict[str, Any]:
@@ -118,7 +133,12 @@ class Job:
 
     @functools.cached_property
     def learner(self) -> Learner:
-        return self.settings.learner(self.experiment.classify)
+        return self.settings.learner(self.experiment.classify, self.study.encoder)
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """Of all the tasks' data."""
+        return storage.checksum(storage.flatten([tasks.data for tasks in self.study[:3]]))
 
     def blank(self) -> Trained:
         """A model of the right shapes, full of zeros."""

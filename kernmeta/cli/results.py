@@ -37,6 +37,11 @@ def measure(job: Job, trained: Trained, build: Build) -> Result:
         references[name] = _figure(other) | {"difference": _figure(test.minus(other))}
     history = dataclasses.asdict(trained.history or History())
     validations = {record["step"]: record["validation"] for record in history.pop("records")}
+    before = study.pretrained and study.pretrained.history
+    if before:
+        history["train_seconds"] += before.train_seconds
+        history["pretraining"] = {"steps": before.steps, "train_seconds": before.train_seconds}
+    further = study.further(job.learner, trained)
     summary = {
         "experiment": job.experiment.name,
         "method": settings.method,
@@ -48,6 +53,7 @@ def measure(job: Job, trained: Trained, build: Build) -> Result:
         "validation": validations[history["best_step"]],
         **history,
         "references": references,
+        "further": {name: _figure(e) | {"episodes": e.episodes} for name, e in further.items()},
         "published": job.experiment.published(settings),
         "note": study.note,
         "settings": _identity(job),
@@ -60,8 +66,7 @@ def _figure(evaluation: Evaluation) -> dict[str, float | None]:
 
 
 def _identity(job: Job) -> dict[str, Any]:
-    data = storage.checksum(storage.flatten([tasks.data for tasks in job.study[:3]]))
-    return job.identity() | {"data": data}
+    return job.identity() | {"data": job.checksum}
 
 
 def previous(job: Job) -> dict[str, Any] | None:
@@ -104,6 +109,9 @@ def write(job: Job, result: Result) -> None:
     storage.save(
         job.directory / "result.safetensors", arrays, {"history": dataclasses.asdict(history)}
     )
+    if first := job.study.pretrained:
+        arrays = storage.flatten({"params": first.params, "state": first.state})
+        storage.save(job.directory / "encoder.safetensors", arrays, {})
     storage.write(job.directory / "results.json", json.dumps(result.summary, indent=2) + "\n")
 
 

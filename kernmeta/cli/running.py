@@ -36,7 +36,7 @@ def run_together(
 
     def build(**values: Any) -> tuple:
         settings = dataclasses.replace(common, **values)
-        return settings.learner(experiment.classify), settings.optimizer()
+        return settings.learner(experiment.classify, jobs[0].study.encoder), settings.update_rule()
 
     with contextlib.ExitStack() as stack:
         for job in jobs:
@@ -129,6 +129,9 @@ def _report(job: Job, result: Result) -> str:
         score = interval(other["mean"], other["ci95"])
         gap = interval(**other["difference"], sign="+")
         lines.append(f"{name}: {score}; paired difference, {found['method']} minus it: {gap}")
+    for name, other in found["further"].items():
+        score = interval(other["mean"], other["ci95"])
+        lines.append(f"{name}: {score} over {other['episodes']:,} episodes")
     if found["published"] is not None:
         lines.append(f"published: {found['published']:g}")
     if found["unconverged"]:
@@ -157,4 +160,9 @@ def _fits(job: Job, trained: Trained) -> "Figure | None":
 def main(experiment: Experiment) -> NoReturn:
     """The entry point of an experiment's module."""
     command.cache_compilations()
-    command.execute(lambda arguments: run(experiment, arguments))
+
+    def work(arguments: Sequence[str]) -> None:
+        experiment.parse(arguments).set_up_devices()
+        run(experiment, arguments)
+
+    command.execute(work)

@@ -7,7 +7,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import optax
@@ -77,6 +77,8 @@ class OperationFlags:
 class Settings(OperationFlags, MethodFlags):
     """An experiment adds its own flags by subclassing."""
 
+    METHOD_FLAGS: ClassVar[type[MethodFlags]] = MethodFlags
+
     method: str = option(
         "metaprox",
         f"One of {', '.join(METHODS)}; or yours, as module:function.",
@@ -114,7 +116,7 @@ class Settings(OperationFlags, MethodFlags):
         parameters = inspect.signature(constructor).parameters.values()
         defaults = {p.name: None if p.default is p.empty else p.default for p in parameters}
         defaults |= getattr(constructor, "keywords", {})  # What a `partial` passes on.
-        given = {name: getattr(self, name) for name in names(MethodFlags)}
+        given = {name: getattr(self, name) for name in names(self.METHOD_FLAGS)}
         return {
             name: value if value is not None and name in defaults else defaults.get(name)
             for name, value in given.items()
@@ -126,26 +128,31 @@ class Settings(OperationFlags, MethodFlags):
         path = module and getattr(importlib.import_module(module), "__file__", None)
         return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:10] if path else ""
 
-    def encoder(self) -> encoders.Encoder:
+    def network(self) -> encoders.Encoder:
         return encoders.mlp(self.widths, self.activation, activate_output=self.activate_output)
 
-    def learner(self, classify: bool) -> Learner:
+    def learner(self, classify: bool, encoder: encoders.Encoder | None = None) -> Learner:
         options = {
             name: value for name, value in self.method_options().items() if value is not None
         }
-        return _constructor(self.method)(self.encoder(), classify=classify, **options)
+        return _constructor(self.method)(encoder or self.network(), classify=classify, **options)
 
-    def optimizer(self) -> optax.GradientTransformation:
-        def rate(step: Any) -> Any:
-            if self.schedule == "constant":
-                return self.learning_rate
-            # The first 2% of the steps warm up.
-            done = (step + 1) / (self.steps + 1)
-            return self.learning_rate * jnp.minimum(50 * done, (1 + jnp.cos(jnp.pi * done)) / 2)
+    def rate(self, step: Any) -> Any:
+        if self.schedule == "constant":
+            return self.learning_rate
+        # The first 2% of the steps warm up.
+        done = (step + 1) / (self.steps + 1)
+        return self.learning_rate * jnp.minimum(50 * done, (1 + jnp.cos(jnp.pi * done)) / 2)
 
-        clip = optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
+    def update_rule(self) -> optax.GradientTransformation:
         # On one flat vector the update is a few kernels, and not a few for each parameter.
-        return optax.flatten(optax.chain(clip, optax.adam(rate, b2=self.adam_b2)))
+        return optax.flatten(optax.chain(self.clipping(), optax.adam(self.rate, b2=self.adam_b2)))
+
+    def clipping(self) -> optax.GradientTransformation:
+        return optax.clip_by_global_norm(self.clip) if self.clip else optax.identity()
+
+    def set_up_devices(self) -> None:
+        """Called by a command before anything is computed."""
 
     def plan(self) -> Plan:
         return Plan(**{name: getattr(self, name) for name in names(Plan)})

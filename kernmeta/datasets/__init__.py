@@ -1,5 +1,22 @@
 """Files to NumPy arrays. Nothing here knows of learning."""
 
+from kernmeta.datasets.catalogue import read_tfds
+from kernmeta.datasets.folders import Images, Splits, read_folder
+from kernmeta.datasets.mini_imagenet import read_mini_imagenet
+from kernmeta.datasets.omniglot import read_omniglot, read_omniglot_runs
+from kernmeta.datasets.qmul import Faces, read_qmul
 from kernmeta.datasets.sale import Sales, read_sales
 
-__all__ = ["Sales", "read_sales"]
+__all__ = [
+    "Faces",
+    "Images",
+    "Sales",
+    "Splits",
+    "read_folder",
+    "read_mini_imagenet",
+    "read_omniglot",
+    "read_omniglot_runs",
+    "read_qmul",
+    "read_sales",
+    "read_tfds",
+]

@@ -1,10 +1,14 @@
 """Finds a data set's file in the user's folder, or else downloads and caches it."""
 
+import shutil
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import pooch
 
+from kernmeta.datasets import cache
 from kernmeta.errors import InputError
 
 
@@ -14,7 +18,7 @@ class Source(NamedTuple):
     folder: str
     name: str
     url: str
-    sha256: str
+    checksum: str
 
     def locate(self, data_dir: str | Path | None) -> Path:
         """The file under `data_dir` or, without one, in the cache."""
@@ -30,17 +34,37 @@ class Source(NamedTuple):
             "have it downloaded."
         )
 
+    def unpacked(self, data_dir: str | Path | None) -> Path:
+        """The folder that holds this zip file's contents: the user's own, or one in the cache."""
+        own = Path(data_dir or "").expanduser() / self.folder
+        if data_dir and (own / self.name).with_suffix("").is_dir():
+            return own
+        archive = self.locate(data_dir)
+        target = cache.root() / "unpacked" / cache.signature([archive])
+        if not target.is_dir():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            scratch = Path(tempfile.mkdtemp(dir=target.parent))
+            try:
+                with zipfile.ZipFile(archive) as opened:
+                    opened.extractall(scratch)
+                scratch.rename(target)  # Only now can a later run find it.
+            except (OSError, zipfile.BadZipFile) as error:
+                if not target.is_dir():
+                    raise InputError(
+                        f"Cannot unpack {archive}: {error}. Replace it with {self.url}."
+                    ) from error
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+        return target
+
     def _download(self) -> Path:
         # Pooch moves a download into the cache only once its checksum is right.
-        cache = pooch.create(
-            pooch.os_cache("kernmeta"),
-            base_url="",
-            env="KERNMETA_DATA",
-            registry={f"{self.folder}/{self.name}": f"sha256:{self.sha256}"},
-            urls={f"{self.folder}/{self.name}": self.url},
+        path = cache.root() / self.folder
+        store = pooch.create(
+            path, base_url="", registry={self.name: self.checksum}, urls={self.name: self.url}
         )
         try:
-            return Path(cache.fetch(f"{self.folder}/{self.name}"))
+            return Path(store.fetch(self.name))
         except (OSError, ValueError) as error:
             cause = type(error).__name__ if isinstance(error, OSError) else "wrong checksum"
             raise InputError(

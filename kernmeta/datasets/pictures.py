@@ -74,12 +74,10 @@ def _entries(folder: Path) -> list[os.DirEntry]:
         raise InputError(f"Cannot open the folder {folder}: {error.strerror}.") from None
 
 
-def decode(
-    files: Sequence[File], form: Format, out: np.ndarray | None = None
-) -> UInt8[np.ndarray, "n size size channels"]:
-    """Decodes in parallel, into `out` if it is given. An error names the file."""
+def decode(files: Sequence[File], form: Format) -> UInt8[np.ndarray, "n size size channels"]:
+    """Decodes in parallel. An error names the file."""
     shape = (len(files), form.size, form.size, form.channels)
-    pixels = np.empty(shape, np.uint8) if out is None else out
+    pixels = np.empty(shape, np.uint8)
     cores = os.cpu_count() or 1
     chunk = min(_CHUNK, len(files) // cores + 1)
 

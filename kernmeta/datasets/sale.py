@@ -16,7 +16,7 @@ SOURCE = Source(
     name="Sales_Transactions_Dataset_Weekly.csv",
     url="https://archive.ics.uci.edu/ml/machine-learning-databases/00396/"
     "Sales_Transactions_Dataset_Weekly.csv",
-    sha256="6f939a928c04820bc291a6184f4f1d0be694b8de58d949e808852804f25969c3",
+    checksum="sha256:6f939a928c04820bc291a6184f4f1d0be694b8de58d949e808852804f25969c3",
 )
 PRODUCTS, WEEKS = 811, 52
 _COLUMNS = [f"{prefix}{week}" for prefix in ("w", "normalized ") for week in range(WEEKS)]

@@ -1,6 +1,17 @@
 """Encoders, which map inputs to embeddings. Flax is used here only."""
 
-from kernmeta.encoders.base import Encoder, as_encoder, from_flax, identity
+from kernmeta.encoders.base import Encoder, as_encoder, from_flax, identity, starting_from
+from kernmeta.encoders.convnets import conv3, conv4, resnet12
 from kernmeta.encoders.dense import mlp
 
-__all__ = ["Encoder", "as_encoder", "from_flax", "identity", "mlp"]
+__all__ = [
+    "Encoder",
+    "as_encoder",
+    "conv3",
+    "conv4",
+    "from_flax",
+    "identity",
+    "mlp",
+    "resnet12",
+    "starting_from",
+]

@@ -77,6 +77,16 @@ def from_flax(module: nn.Module) -> Encoder:
     return Encoder(init, apply)
 
 
+def starting_from(encoder: Encoder, params: PyTree, state: PyTree, centre: Array) -> Encoder:
+    """`encoder` minus a fixed `centre`, which starts from trained variables and not at random."""
+
+    def apply(params: PyTree, state: PyTree, x: Array, training: Training | None) -> tuple:
+        z, changed = encoder.apply(params, state["encoder"], x, training)
+        return z - state["centre"][None], state | {"encoder": changed}
+
+    return Encoder(lambda key, x: (params, {"encoder": state, "centre": centre}), apply)
+
+
 def as_encoder(encoder: Encoder | nn.Module) -> Encoder:
     """Accepts an `Encoder` or a linen module."""
     if isinstance(encoder, nn.Module):

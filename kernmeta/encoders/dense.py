@@ -1,9 +1,11 @@
 """The multilayer perceptron."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from kernmeta import linalg
@@ -34,10 +36,12 @@ class _MLP(nn.Module):
     widths: tuple[int, ...]
     activation: Callable[[Array], Array]
     activate_output: bool
+    dtype: Any
 
     @nn.compact
     def __call__(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
         x = flat(x)
+        x = x if self.dtype is None else x.astype(self.dtype)
         for depth, width in enumerate(self.widths, 1):
             name = f"layer{depth}"
             # `param` would trace the initialiser again in every call, just to check a shape.
@@ -45,6 +49,7 @@ class _MLP(nn.Module):
             layer = layer or self.param(name, uniform, x.shape[1], width)
             if (features := layer["weight"].shape[1]) != x.shape[1]:
                 raise InputError(f"The encoder takes {features} features, but x has {x.shape[1]}.")
+            layer = layer if self.dtype is None else optax.tree.cast(layer, self.dtype)
             x = linalg.inner(x, layer["weight"], precision=None) + layer["bias"]
             if depth < len(self.widths) or self.activate_output:
                 x = self.activation(x)
@@ -52,9 +57,13 @@ class _MLP(nn.Module):
 
 
 def mlp(
-    widths: Sequence[int] = (64, 64, 64), activation: str = "silu", *, activate_output: bool = False
+    widths: Sequence[int] = (64, 64, 64),
+    activation: str = "silu",
+    *,
+    activate_output: bool = False,
+    dtype: Any = None,
 ) -> Encoder:
-    """Dense layers of the given widths; the last is the embedding."""
+    """Dense layers of the given widths; the last is the embedding. They may compute in `dtype`."""
     at_least(1, widths=min(widths, default=1))
     function = choose("activation", activation, ACTIVATIONS)
-    return from_flax(_MLP(tuple(widths), function, activate_output))
+    return from_flax(_MLP(tuple(widths), function, activate_output, dtype))

@@ -46,6 +46,23 @@ class Learner(NamedTuple):
     remedy: str = "Check the data for NaN or huge values, or lower learning_rate."
 
 
+class Stages(NamedTuple):
+    """A learner as `embed(params, state, x)`, then a `head` that takes embeddings as its inputs."""
+
+    embed: Callable[[PyTree, PyTree, Array], Float[Array, "n d"]]
+    head: Learner
+
+
+def stages(learner: Learner) -> Stages | None:
+    """The two stages, if adaptation leaves the encoder as it is.
+
+    They are read off the model that `adapt` and `predict` belong to, so replacing either is safe.
+    """
+    model, other = (getattr(f, "__self__", None) for f in (learner.adapt, learner.predict))
+    found = getattr(model, "stages", None) if model is other else None
+    return found and found._replace(head=found.head._replace(metric=learner.metric))
+
+
 def query_loss(metric: str) -> losses.Loss:
     """The differentiable loss that stands for a metric."""
     return choose("metric", metric, {"mse": losses.squared_error, "accuracy": losses.softmax})

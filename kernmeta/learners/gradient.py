@@ -1,7 +1,7 @@
 """The gradient learner: adapt a network by a few steps of descent from learned weights."""
 
 import dataclasses
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -13,11 +13,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from kernmeta import linalg
 from kernmeta.dual.implicit import System, differentiable
-from kernmeta.encoders.base import Encoder, Training, as_encoder
+from kernmeta.encoders.base import Encoder, Training, as_encoder, identity
 from kernmeta.encoders.dense import precise_affine, uniform
 from kernmeta.episodes import Episode, Examples
 from kernmeta.errors import InputError, at_least, choose
-from kernmeta.learners.base import Info, Learner, Prediction, outputs, query_loss
+from kernmeta.learners.base import Info, Learner, Prediction, Stages, outputs, query_loss
 
 META_GRADIENTS = ("unrolled", "first_order", "implicit", "displacement", "pooled")
 
@@ -63,7 +63,7 @@ def gradient_learner(
     query_loss(metric)
     if meta_gradient == "implicit" and strength is None:
         raise InputError("The implicit meta-gradient needs a positive strength.")
-    model = _Model(
+    return _Model(
         as_encoder(encoder),
         meta_gradient,
         head_only,
@@ -74,9 +74,7 @@ def gradient_learner(
         steps,
         test_steps or steps,
         cg_steps,
-    )
-    remedy = "The inner loop may be diverging: lower inner_rate, its step size."
-    return Learner(model.init, model.adapt, model.predict, model.objective, metric, remedy)
+    ).learner()
 
 
 class _Inner(NamedTuple):
@@ -101,6 +99,18 @@ class _Model:
     test_steps: int
     cg_steps: int
 
+    def learner(self) -> Learner:
+        remedy = "The inner loop may be diverging: lower inner_rate, its step size."
+        return Learner(self.init, self.adapt, self.predict, self.objective, self.metric, remedy)
+
+    @cached_property
+    def stages(self) -> Stages | None:
+        head = dataclasses.replace(self, encoder=identity()).learner()
+        return Stages(self.embed, head) if self.head_only else None
+
+    def embed(self, params: PyTree, state: PyTree, x: Array) -> Float[Array, "n d"]:
+        return self.encoder.apply(params["encoder"], state, x, None)[0]
+
     def init(self, key: PRNGKeyArray, episode: Episode) -> tuple[PyTree, PyTree]:
         episode = episode.cleaned()
         encoder_key, head_key = jax.random.split(key)
@@ -121,17 +131,14 @@ class _Model:
     ) -> tuple[PyTree, Info]:
         support = support.cleaned()
         if self.head_only:
-            support = support._replace(
-                x=self.encoder.apply(params["encoder"], state, support.x, None)[0]
-            )
+            support = support._replace(x=self.embed(params, state, support.x))
         inner = _Inner(self.adaptable(params), state, support, self.strength)
         weights, first, _ = self.descend(inner, self.test_steps)
         return weights, _info(first, self.support_loss(weights, inner), self.test_steps)
 
     def predict(self, params: PyTree, state: PyTree, adapted: PyTree, x: Array) -> Prediction:
         weights = params | adapted
-        z, _ = self.encoder.apply(weights["encoder"], state, x, None)
-        return Prediction(precise_affine(weights["head"], z))
+        return Prediction(precise_affine(weights["head"], self.embed(weights, state, x)))
 
     def objective(
         self, params: PyTree, state: PyTree, episode: Episode, key: PRNGKeyArray
@@ -176,9 +183,7 @@ class _Model:
         return embedded.mean(query_loss(self.metric)(scores, embedded.y))
 
     def support_loss(self, weights: PyTree, inner: _Inner) -> Float[Array, ""]:
-        z = inner.rows.x
-        if not self.head_only:
-            z, _ = self.encoder.apply(weights["encoder"], inner.state, z, None)
+        z = inner.rows.x if self.head_only else self.embed(weights, inner.state, inner.rows.x)
         return self.loss(weights["head"], inner.rows._replace(x=z))
 
     def slope(self, weights: PyTree, inner: _Inner) -> tuple[Float[Array, ""], PyTree]:

@@ -1,7 +1,7 @@
 """The kernel learner: embed, solve around the prior, predict `prior(z) + K(z, support) dual`."""
 
 import dataclasses
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from kernmeta import linalg, losses
 from kernmeta.dual import solve_dual
-from kernmeta.encoders.base import Encoder, Training, as_encoder
+from kernmeta.encoders.base import Encoder, Training, as_encoder, identity
 from kernmeta.episodes import Episode, Examples
 from kernmeta.errors import InputError, choose
 from kernmeta.kernels import Kernel, constant
-from kernmeta.learners.base import Info, Learner, Prediction, outputs, query_loss
+from kernmeta.learners.base import Info, Learner, Prediction, Stages, outputs, query_loss
 from kernmeta.learners.priors import Prior
 from kernmeta.parameters import Positive
 
@@ -39,6 +39,8 @@ def kernel_learner(
     scale: float = 1.0,
     learn_scale: bool = True,
     likelihood: bool = False,
+    correction: float = 1.0,
+    transductive: bool = False,
 ) -> Learner:
     """A learner whose model for a task minimises `loss(f) + (strength / 2) |f - prior|^2`.
 
@@ -58,6 +60,9 @@ def kernel_learner(
         learn_scale: Whether to meta-learn that.
         likelihood: Meta-train by the Gaussian marginal likelihood of all of an episode's rows, and
             not by the query loss. The strength is then the noise's variance.
+        correction: What the solved term is multiplied by. Only 1 gives the minimiser.
+        transductive: Subtract the mean embedding of the support and all queries. A query's scores
+            then depend on the other queries.
     """
     choose("loss", loss, losses.LOSSES)
     metric = metric or ("mse" if loss == "square" else "accuracy")
@@ -66,7 +71,7 @@ def kernel_learner(
         raise InputError(f"The {loss} loss needs classes. For regression, use the square loss.")
     if likelihood and (loss != "square" or kernel is None):
         raise InputError("The marginal likelihood needs a kernel and the square loss.")
-    model = _Model(
+    return _Model(
         as_encoder(encoder),
         kernel or constant(learn=False),
         prior,
@@ -75,10 +80,10 @@ def kernel_learner(
         ridge,
         Positive(strength, learn_strength and kernel is not None),
         Positive(scale, learn_scale and metric != "mse" and not likelihood),
-    )
-    objective = model.evidence if likelihood else model.objective
-    remedy = "Check the data for NaN or huge values, raise strength, or lower learning_rate."
-    return Learner(model.init, model.adapt, model.predict, objective, metric, remedy)
+        likelihood,
+        correction,
+        transductive,
+    ).learner()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,6 +96,27 @@ class _Model:
     ridge: float
     strength: Positive
     scale: Positive
+    likelihood: bool
+    correction: float
+    transductive: bool
+
+    def learner(self) -> Learner:
+        objective = self.evidence if self.likelihood else self.objective
+        remedy = "Check the data for NaN or huge values, raise strength, or lower learning_rate."
+        return Learner(self.init, self.adapt, self.predict, objective, self.metric, remedy)
+
+    @cached_property
+    def stages(self) -> Stages:
+        return Stages(self.embed, dataclasses.replace(self, encoder=identity()).learner())
+
+    def embed(self, params: PyTree, state: PyTree, x: Array) -> Float[Array, "n d"]:
+        return self.encoder.apply(params["encoder"], state, x, None)[0]
+
+    def embed_to_train(
+        self, params: PyTree, state: PyTree, rows: Examples, key: PRNGKeyArray
+    ) -> tuple[Float[Array, "n d"], PyTree]:
+        z, state = self.encoder.apply(params["encoder"], state, rows.x, Training(key, rows.weight))
+        return z - _centre(rows._replace(x=z)) if self.transductive else z, state
 
     def init(self, key: PRNGKeyArray, episode: Episode) -> tuple[PyTree, PyTree]:
         episode = episode.cleaned()
@@ -112,13 +138,20 @@ class _Model:
         self, params: PyTree, state: PyTree, support: Examples, key: PRNGKeyArray | None = None
     ) -> tuple[Adapted, Info]:
         support = support.cleaned()
-        z, _ = self.encoder.apply(params["encoder"], state, support.x, None)
-        support = support._replace(x=z).cleaned()
+        return self.fit(params, support._replace(x=self.embed(params, state, support.x)).cleaned())
+
+    def fit(self, params: PyTree, support: Examples) -> tuple[Adapted, Info]:
         dual, info = self.solve(params, support, *self.terms(params, support, support.x))
         return Adapted(support, dual), info
 
     def predict(self, params: PyTree, state: PyTree, adapted: Adapted, x: Array) -> Prediction:
-        z, _ = self.encoder.apply(params["encoder"], state, x, None)
+        z = self.embed(params, state, x)
+        if self.transductive:
+            support = adapted.support
+            centre = _centre(
+                Episode(support, Examples(z, support.y[jnp.zeros(len(z), int)])).joined()
+            )
+            z, (adapted, _) = z - centre, self.fit(params, support._replace(x=support.x - centre))
         prior, gram = self.terms(params, adapted.support, z)
         scores = self.scores(params, adapted.dual, prior, gram)
         if self.loss != "square" or self.metric != "mse":
@@ -141,7 +174,7 @@ class _Model:
         episode = episode.cleaned()
         rows, shots = episode.joined(), len(episode.support.y)
         # Support and query share one pass of the encoder, the prior and the kernel.
-        z, state = self.encoder.apply(params["encoder"], state, rows.x, Training(key, rows.weight))
+        z, state = self.embed_to_train(params, state, rows, key)
         support = episode.support._replace(x=z[:shots])
         prior, gram = self.terms(params, support, z)
         dual, info = self.solve(params, support, prior[:shots], gram[:shots])
@@ -153,7 +186,7 @@ class _Model:
     ) -> tuple[Array, tuple[PyTree, Info]]:
         """Minus the log marginal likelihood, for each target."""
         rows = episode.cleaned().joined()
-        z, state = self.encoder.apply(params["encoder"], state, rows.x, Training(key, rows.weight))
+        z, state = self.embed_to_train(params, state, rows, key)
         rows = rows._replace(x=z)
         prior, gram = self.terms(params, rows, z)
         gram, noise = self.regularized(params, rows, gram)
@@ -193,5 +226,10 @@ class _Model:
         return gram, jnp.maximum(strength, 2e4 * eps * size.max())
 
     def scores(self, params: PyTree, dual: Array, prior: Array, gram: Array) -> Float[Array, "m c"]:
+        dual = dual if self.correction == 1 else self.correction * dual
         scores = prior if self.loss is None else prior + linalg.matmul(gram, dual)
         return scores if self.metric == "mse" else self.scale.value(params["scale"]) * scores
+
+
+def _centre(rows: Examples) -> Float[Array, "1 d"]:
+    return jax.vmap(rows.mean, in_axes=1)(rows.x)[None]

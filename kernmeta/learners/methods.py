@@ -4,8 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from jaxtyping import Array, PyTree
+
 from kernmeta import kernels
 from kernmeta.encoders import Encoder, identity
+from kernmeta.episodes import Episode
 from kernmeta.errors import InputError, choose
 from kernmeta.learners import priors
 from kernmeta.learners.base import Learner
@@ -32,6 +35,9 @@ def metaprox(
     loss: str = "",
     strength: float = 1.0,
     learn_strength: bool = True,
+    learn_scale: bool = True,
+    correction: float = 1.0,
+    transductive: bool = False,
 ) -> Learner:
     """MetaProx (Jiang, Kwok and Zhang 2021): a kernel machine around a learned prior.
 
@@ -47,6 +53,9 @@ def metaprox(
         learn_strength=learn_strength,
         metric=_metric(classify),
         scale=10.0,
+        learn_scale=learn_scale,
+        correction=correction,
+        transductive=transductive,
     )
 
 
@@ -189,6 +198,19 @@ imaml = partial(
 # Zhou et al. 2019.
 minibatch_prox = partial(_descent, meta_gradient="displacement", inner_steps=10, strength=1.0)
 feature_transfer = partial(_descent, meta_gradient="pooled", head_only=True, inner_steps=100)
+
+
+def pretraining(encoder: Encoder) -> Learner:
+    """A plain classifier of all training classes. On a task, it takes the nearest class mean."""
+    pooled = feature_transfer(encoder, classify=True)
+    nearest = kernel_learner(encoder, None, priors.prototypes(), metric="accuracy")
+
+    def init(key: Array, episode: Episode) -> tuple[PyTree, PyTree]:
+        params, state = pooled.init(key, episode)
+        return nearest.init(key, episode)[0] | params, state
+
+    return nearest._replace(init=init, objective=pooled.objective)
+
 
 METHODS: dict[str, Callable[..., Learner]] = {
     "metaprox": metaprox,

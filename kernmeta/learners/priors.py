@@ -108,5 +108,6 @@ PRIORS: dict[str, Callable[[], Prior]] = {
     "constant": constant,
     "linear": linear,
     "prototypes": prototypes,
+    "mixed_prototypes": lambda: prototypes(mixing=True),
     "inducing": inducing,
 }

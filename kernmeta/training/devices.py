@@ -27,6 +27,30 @@ def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages
     return jax.jit(function, **options)
 
 
+def cores() -> list[int]:
+    """The CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def one_for_each_core(batch_size: int) -> None:
+    """Splits the CPU into as many devices as divide a batch. Call it before JAX computes anything.
+
+    XLA shares out a convolution's small steps poorly, so cores do far more with a task each.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "platform_device_count" not in flags:
+        count = max(n for n in range(1, len(cores()) + 1) if batch_size % n == 0)
+        jax.config.update("jax_num_cpu_devices", count)
+
+
+def room() -> int:
+    """The most bytes of one data set to copy to a device. A CPU needs no copy of a large one."""
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return memory.get("bytes_limit", 2**31) // 4
+
+
 def _sharding(*axes: str | None) -> NamedSharding:
     # Explicit axes, JAX's default, reject the gradient of a vmapped Cholesky factor.
     mesh = Mesh(np.array(jax.devices()), ("devices",), axis_types=(AxisType.Auto,))

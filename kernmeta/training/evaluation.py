@@ -1,6 +1,6 @@
 """Scores a learner on episodes, with an interval."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -9,10 +9,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from kernmeta import losses
-from kernmeta.episodes import Episode, Tasks
+from kernmeta.episodes import Episode, Lookup, Tasks
 from kernmeta.errors import InputError, NumericalError, at_least, choose
 from kernmeta.learners import Learner, Prediction
-from kernmeta.training import devices, streams
+from kernmeta.learners.base import stages
+from kernmeta.training import devices
+from kernmeta.training.embedding import embed_rows, with_table
+from kernmeta.training.feeding import Feed
 from kernmeta.training.streams import Stream
 
 _BATCH_BYTES = 2**23
@@ -80,11 +83,39 @@ def evaluate(
     from a random stream that training and validation never use.
     """
     at_least(1, episodes=episodes)
+    learner, (tasks,) = embedded(learner, trained, [tasks], episodes)
+    return _evaluate(learner, trained, batches(tasks, episodes, seed, stream), episodes, stream)
+
+
+def evaluate_episodes(learner: Learner, trained: Model, episodes: Episode) -> Evaluation:
+    """`evaluate`, on given episodes, which are stacked along a first axis."""
+    count = len(episodes.query.y)
+    batch = devices.replicate(jax.vmap(Episode.cleaned)(episodes))
+    keys = jax.random.split(jax.random.key(0), count)
+    return _evaluate(learner, trained, [(batch, keys)], count, Stream.TEST)
+
+
+def embedded(
+    learner: Learner, trained: Model, tests: list[Tasks], episodes: int
+) -> tuple[Learner, list[Tasks]]:
+    """A learner and tasks that score alike, but sooner if rows recur: each is embedded just once."""
+    parts, (data, sample) = stages(learner), tests[0]
+    if parts is None or not isinstance(sample, Lookup) or sample.augment:
+        return learner, tests
+    shapes = tests[0].shapes()
+    rows = episodes * len(tests) * (shapes.support.y.shape[0] + shapes.query.y.shape[0])
+    if rows <= len(data[1]) or any(t.data[1] is not data[1] for t in tests):
+        return learner, tests
+    table = embed_rows(parts.embed, trained.params, trained.state, data[1], sample.prepare)
+    return parts.head, [with_table(tasks, table) for tasks in tests]
+
+
+def _evaluate(
+    learner: Learner, trained: Model, drawn: Iterable[tuple], episodes: int, stream: Stream
+) -> Evaluation:
     variables = devices.replicate((trained.params, trained.state))
     score = devices.jit(_score, static_argnums=0)
-    results = [
-        score(learner, *variables, *batch) for batch in batches(tasks, episodes, seed, stream)
-    ]
+    results = [score(learner, *variables, *batch) for batch in drawn]
     scores, converged = (np.concatenate(part)[:episodes] for part in zip(*results, strict=True))
     if (bad := np.flatnonzero(~np.isfinite(scores))).size:
         raise NumericalError(
@@ -98,16 +129,23 @@ def batches(
     tasks: Tasks, episodes: int, seed: int, stream: Stream
 ) -> Iterator[tuple[Episode, PRNGKeyArray]]:
     """At least `episodes` episodes with their keys, in batches of one shape."""
-    size = min(tasks.episodes_within(_BATCH_BYTES), _MAX_BATCH)
-    data, draw = devices.replicate(tasks.data), devices.jit(_draw, static_argnums=0)
+    size = max(min(tasks.episodes_within(_BATCH_BYTES), _MAX_BATCH), jax.device_count())
+    feed, origin, draw = Feed(tasks), stream.origin(seed), devices.jit(_draw, static_argnums=0)
     for start in range(0, episodes, size):
-        yield draw(tasks.sample, data, stream.origin(seed), np.arange(start, start + size))
+        data = feed.fetch(feed.rows(origin, start, size, 1))
+        yield draw(feed.draw, data, origin, np.arange(start, start + size))
+
+
+def first_episodes(tasks: Tasks, count: int, seed: int) -> Episode:
+    """A few of the episodes that a test begins with, as NumPy arrays for plots."""
+    drawn = [jax.device_get(batch) for batch, _ in batches(tasks, count, seed, Stream.TEST)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *drawn)
 
 
 def _draw(
-    sample: Callable, data: PyTree, origin: Array, indices: Array
+    draw: Callable, data: PyTree, origin: Array, indices: Array
 ) -> tuple[Episode, PRNGKeyArray]:
-    return devices.gather(jax.vmap(partial(streams.draw, sample, data, origin))(indices))
+    return devices.gather(jax.vmap(partial(draw, data, origin, task=0))(indices))
 
 
 def _score(

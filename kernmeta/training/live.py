@@ -12,8 +12,8 @@ import numpy as np
 
 from kernmeta import storage
 from kernmeta.errors import InputError, NumericalError
-from kernmeta.training import devices
 from kernmeta.training.checkpoints import Checkpoints
+from kernmeta.training.feeding import placed
 from kernmeta.training.runs import Plan, Progress, Run, Trained
 from kernmeta.training.step import Carry, Outcome
 from kernmeta.training.streams import Stream
@@ -40,9 +40,7 @@ class LiveRun:
                 f"{run.directory} holds a run of {self.history.steps} steps, so steps cannot be "
                 f"{plan.steps}. Raise it, or choose another folder."
             )
-        self.validation = run.validation
-        if run.validation is not None:
-            self.validation = run.validation._replace(data=devices.replicate(run.validation.data))
+        self.validation = run.validation and placed(run.validation)
 
     def begin(self) -> None:
         """A new run's first record is of its untrained model."""

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from kernmeta.errors import InputError
-from kernmeta.training import devices, step, streams
+from kernmeta.training import devices, step
+from kernmeta.training.feeding import Feed, Prefetcher
 from kernmeta.training.runs import Plan, Run
 from kernmeta.training.step import Carry, Outcome
 from kernmeta.training.streams import Stream
@@ -20,6 +21,9 @@ from kernmeta.training.sweeps import Build, traced
 # A block of steps is one compiled call. It should outweigh the call, and its episodes be small.
 _BLOCK_BYTES = 2**23
 _MAX_BLOCK = 250
+# A large step's scratch memory is mapped anew in each call, which a few steps must repay.
+_MIN_BLOCK = 8
+_MAX_BLOCK_BYTES = 2**28
 
 
 class Stepper:
@@ -29,17 +33,20 @@ class Stepper:
         first = runs[0].tasks
         if len({(run.tasks.sample, tuple(run.values)) for run in runs}) > 1:
             raise InputError("Runs trained together need one sampler and the same names of values.")
-        fitting = first.episodes_within(_BLOCK_BYTES // plan.batch_size)
-        self.block = min(fitting, _MAX_BLOCK, plan.validate_every)
-        self._build, self._sample, self._plan = build, first.sample, plan
-        shared = all(run.tasks.data is first.data for run in runs)
-        self._inputs = devices.replicate(
-            (
-                [traced(run.values) for run in runs],
-                [first.data] if shared else [run.tasks.data for run in runs],
-                [{stream: stream.origin(run.seed) for stream in Stream} for run in runs],
-            )
+        few, most = (
+            first.episodes_within(size // plan.batch_size)
+            for size in (_BLOCK_BYTES, _MAX_BLOCK_BYTES)
         )
+        self.block = min(max(few, _MIN_BLOCK), most, _MAX_BLOCK, plan.validate_every)
+        self._build, self._plan = build, plan
+        shared = all(run.tasks.data is first.data for run in runs)
+        feeds = [Feed(run.tasks) for run in (runs[:1] if shared else runs)]
+        origins = [{stream: stream.origin(run.seed) for stream in Stream} for run in runs]
+        self._draw = feeds[0].draw
+        self._values, self._origins = devices.replicate(
+            ([traced(run.values) for run in runs], origins)
+        )
+        self._blocks = Prefetcher(feeds, origins, self.block, plan.batch_size)
         self._compiled: Callable | None = None
 
     def start(self) -> list[Carry]:
@@ -47,11 +54,12 @@ class Stepper:
 
         def init(values: Mapping, data: PyTree, origins: Mapping) -> Carry:
             learner, optimizer = self._build(**values)
-            episode, key = streams.draw(self._sample, data, origins[Stream.INIT], 0)
+            episode, key = self._draw(data, origins[Stream.INIT], 0, 0)
             params, state = learner.init(key, episode)
             return Carry(params, state, optimizer.init(params))
 
-        return jax.device_get(devices.jit(step.over_runs(init), once=True)(*self._inputs))
+        inputs = self._values, self._blocks.to_start(), self._origins
+        return jax.device_get(devices.jit(step.over_runs(init), once=True)(*inputs))
 
     def compile(self, carries: list[Carry], meanwhile: Sequence[Callable] = ()) -> float:
         """Compiles the step while making other calls, and returns the seconds that it all took."""
@@ -70,7 +78,7 @@ class Stepper:
         def advance(
             values: Mapping, data: PyTree, origins: Mapping, carry: Carry, span: Array
         ) -> Outcome:
-            draw = partial(streams.draw, self._sample, data, origins[Stream.TRAINING])
+            draw = partial(self._draw, data, origins[Stream.TRAINING])
             return run(*self._build(**values), draw, carry, *span)
 
         return devices.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
@@ -86,4 +94,5 @@ class Stepper:
 
     def _arguments(self, carries: list[Carry], start: int, stop: int) -> PyTree:
         span = np.array([start, stop], np.int32)
-        return *self._inputs, *devices.replicate((carries, [span]))
+        data = self._blocks.at(start)
+        return self._values, data, self._origins, *devices.replicate((carries, [span]))

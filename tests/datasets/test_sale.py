@@ -70,7 +70,7 @@ def test_a_download_is_checked_then_cached_and_a_bad_one_is_not_kept(tmp_path, m
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{path.name}"
-        source = sale.SOURCE._replace(url=url, sha256=hashlib.sha256(content).hexdigest())
+        source = sale.SOURCE._replace(url=url, checksum=hashlib.sha256(content).hexdigest())
         monkeypatch.setattr(sale, "SOURCE", source)
         monkeypatch.setenv("KERNMETA_DATA", str(cache))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
