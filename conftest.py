@@ -3,6 +3,8 @@
 import os
 import tempfile
 
+import jaxlib.version
+
 # Tests never touch the user's caches.
 _cache = tempfile.TemporaryDirectory()
 os.environ.update(
@@ -14,6 +16,8 @@ os.environ.update(
     # The tests' programs are tiny, so compiling them is what takes the time.
     XLA_FLAGS=f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}",
 )
+if jaxlib.version.__version_info__ < (0, 11):  # Its older code generator takes half as long.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 
 def pytest_unconfigure():

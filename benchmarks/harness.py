@@ -9,15 +9,21 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import PyTree
 
-from kernmeta import KernmetaError, storage
+from kernmeta import Episode, KernmetaError, Learner, Tasks, storage
 from kernmeta.cli.flags import option
+from kernmeta.episodes import TASK_AXIS
+from kernmeta.training import Plan, Run
+from kernmeta.training.step import Carry
+from kernmeta.training.stepper import Stepper
 
 Row = dict[str, Any]
 _PACKAGES = ("jax", "torch", "qpth", "cvxpylayers", "higher", "gpytorch")
@@ -48,6 +54,36 @@ def compiled(function: Callable, *arguments: PyTree) -> tuple[Any, float]:
     began = time.perf_counter()
     program = jax.jit(function).lower(*arguments).compile()
     return program, time.perf_counter() - began
+
+
+def steps(
+    learner: Learner, episodes: Tasks, batch_size: int, block: int = 250
+) -> tuple[Callable, Row, Carry]:
+    """A call that runs one block of the trainer's own steps, facts about it, and its start."""
+    optimizer = optax.flatten(optax.adam(1e-6))
+    plan = Plan(block, batch_size, validate_every=block)
+    stepper = Stepper(lambda: (learner, optimizer), [Run(episodes)], plan)
+    carries = stepper.start()
+    facts = {"compile_seconds": stepper.compile(carries), "block": stepper.block}
+    return partial(stepper.advance, carries, 0, stepper.block), facts, carries[0]
+
+
+def objective(learner: Learner, start: Carry, episodes: Episode, keys: PyTree) -> PyTree:
+    """For a peer to match: the mean objective, its gradient, and the episodes' rows."""
+
+    def mean(params: PyTree, episodes: Episode) -> PyTree:
+        each = jax.vmap(partial(learner.objective, params, start.state), axis_name=TASK_AXIS)
+        return each(episodes, keys)[0].mean()
+
+    found = jax.jit(jax.value_and_grad(mean))(start.params, episodes)
+    return jax.device_get((*found, jax.vmap(Episode.joined)(episodes)))
+
+
+def per_step(times: Mapping[str, float], ours: int, theirs: int) -> Row:
+    """Milliseconds a step and speed-ups, given how many steps our call and a peer's run."""
+    ms = {name: 1e3 * t / (ours if name == "kernmeta" else theirs) for name, t in times.items()}
+    speedup = {name: t / ms["kernmeta"] for name, t in ms.items() if name != "kernmeta"}
+    return {"ms": ms, "speedup": speedup}
 
 
 def race(contenders: Mapping[str, Callable[[], PyTree]], seconds: float) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """Times whole meta-steps, sampling included: python -m benchmarks.meta_step
 
 Regression is 2-shot Sine as in the paper: 8 queries, 16 tasks, a 1-40-40 ReLU network and Adam.
-Classifiers get 5-way 5-shot episodes of 64 synthetic features, with 5 queries a class.
+Classifiers get 5-way 5-shot episodes of 64 synthetic features, with 5 queries a class. The
+cases on images have 2 tasks a step; `benchmarks/images.py` describes them.
 """
 
 import dataclasses
@@ -12,20 +13,18 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import PyTree
 from tqdm import tqdm
 
-from benchmarks import harness
+from benchmarks import harness, images
 from benchmarks.harness import Row
 from benchmarks.methods import CASES, Peer
 from kernmeta import Learner, Tasks, encoders, tasks
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.reports import tables
-from kernmeta.training import Plan, Run
 from kernmeta.training.evaluation import batches
-from kernmeta.training.stepper import Stepper
+from kernmeta.training.step import Carry
 from kernmeta.training.streams import Stream
 
 FEATURES = np.random.default_rng(0).normal(size=(64, 1, 64)).astype(np.float32)
@@ -35,8 +34,10 @@ PEER_STEPS = 5
 
 @dataclasses.dataclass(frozen=True)
 class Flags(harness.Flags):
-    methods: tuple[str, ...] = option(tuple(CASES), "What to time.", choices=CASES)
-    batch_size: int = option(16, "Tasks in a step.", minimum=1)
+    methods: tuple[str, ...] = option(
+        (*CASES, "conv4_28", "conv4_84"), "What to time.", choices=[*CASES, *images.CASES]
+    )
+    batch_size: int = option(0, "Tasks in a step; 0 for the case's own.", minimum=0)
     widths: tuple[int, ...] = option(
         (40, 80, 160, 320), "Encoder widths at which MetaProx is set against iMAML.", minimum=1
     )
@@ -47,18 +48,6 @@ def distribution(classify: bool) -> Tasks:
         return tasks.sine(2, 8)
     labels = np.indices(FEATURES.shape[:2])[0].ravel()
     return tasks.classes(FEATURES.reshape(len(labels), -1), labels, ways=5, shots=5, queries=5)
-
-
-def ours(
-    learner: Learner, episodes: Tasks, batch_size: int, block: int = 250
-) -> tuple[Callable, Row, PyTree]:
-    """A call that runs one block of the trainer's own steps; facts about it; and the parameters."""
-    optimizer = optax.flatten(optax.adam(1e-6))
-    plan = Plan(block, batch_size, validate_every=block)
-    stepper = Stepper(lambda: (learner, optimizer), [Run(episodes)], plan)
-    carries = stepper.start()
-    facts = {"compile_seconds": stepper.compile(carries), "block": stepper.block}
-    return partial(stepper.advance, carries, 0, stepper.block), facts, carries[0].params
 
 
 def _layers(tree: PyTree) -> list[np.ndarray]:
@@ -73,7 +62,7 @@ def _layers(tree: PyTree) -> list[np.ndarray]:
 
 
 def theirs(
-    name: str, peer: Peer, learner: Learner, params: PyTree, classify: bool, batch: int
+    name: str, peer: Peer, learner: Learner, carry: Carry, classify: bool, batch: int
 ) -> Callable:
     """A call that runs a peer's steps, once its objective and gradient are seen to equal ours."""
     import torch
@@ -81,20 +70,14 @@ def theirs(
     from benchmarks.peers import steps
 
     tensor = partial(torch.tensor, device=harness.torch_device())
-    start = _layers(params)
+    start = _layers(carry.params)
     w = [tensor(a, requires_grad=True) for a in [*start, *[0.0] * peer.extras]]
     objective = peer.objective(steps)
     if peer.exact:
         episodes, keys = jax.tree.map(
             lambda a: a[:batch], next(batches(distribution(classify), 1, 0, Stream.TEST))
         )
-        mean = jax.jit(
-            jax.value_and_grad(
-                lambda p: jax.vmap(partial(learner.objective, p, {}))(episodes, keys)[0].mean()
-            )
-        )
-        value, grads = mean(params)
-        rows = jax.device_get(jax.vmap(type(episodes).joined)(episodes))
+        value, grads, rows = harness.objective(learner, carry, episodes, keys)
         loss = objective(
             w, steps.Batch(tensor(rows.x), tensor(rows.y), episodes.support.y.shape[1])
         )
@@ -112,21 +95,18 @@ def theirs(
     return steps.trainer(objective, w + getattr(objective, "parameters", []), sample, PEER_STEPS)
 
 
-def measure(flags: Flags, method: str, batch: int) -> Row:
-    case = CASES[method]
+def measure(flags: harness.Flags, method: str, batch: int) -> Row:
+    if method in images.CASES:
+        return images.measure(flags, method, batch or 2)
+    case, batch = CASES[method], batch or 16
     learner = case.learner(encoders.mlp((40, 40), "relu"))
-    call, row, params = ours(learner, distribution(case.classify), batch)
+    call, row, carry = harness.steps(learner, distribution(case.classify), batch)
     calls = {"kernmeta": call}
     for name, peer in case.peers.items():
         if flags.has(*peer.packages):
-            calls[name] = theirs(f"{method}, {name}", peer, learner, params, case.classify, batch)
-    times = harness.race(calls, flags.seconds)
-    ms = {
-        name: 1e3 * time / (row["block"] if name == "kernmeta" else PEER_STEPS)
-        for name, time in times.items()
-    }
-    speedup = {name: time / ms["kernmeta"] for name, time in ms.items() if name != "kernmeta"}
-    return {"method": method, "batch_size": batch, **row, "ms": ms, "speedup": speedup}
+            calls[name] = theirs(f"{method}, {name}", peer, learner, carry, case.classify, batch)
+    found = harness.per_step(harness.race(calls, flags.seconds), row["block"], PEER_STEPS)
+    return {"method": method, "batch_size": batch, **row, **found}
 
 
 def scaling(flags: Flags, width: int) -> Row:
@@ -134,9 +114,11 @@ def scaling(flags: Flags, width: int) -> Row:
     calls = {}
     for method in ("metaprox", "imaml"):
         learner = CASES[method].learner(encoders.mlp((width, width), "relu"))
-        calls[method], row, params = ours(learner, distribution(False), flags.batch_size, block=25)
+        calls[method], row, carry = harness.steps(
+            learner, distribution(False), flags.batch_size or 16, 25
+        )
     ms = {name: 1e3 * t / row["block"] for name, t in harness.race(calls, flags.seconds).items()}
-    return {"width": width, "parameters": sum(a.size for a in _layers(params)), "ms": ms}
+    return {"width": width, "parameters": sum(a.size for a in _layers(carry.params)), "ms": ms}
 
 
 def table(rows: list[Row]) -> str:
@@ -180,6 +162,9 @@ def main(arguments: Sequence[str]) -> None:
     flags = command.parse(Flags, __doc__, arguments)
     rows = [measure(flags, name, flags.batch_size) for name in tqdm(flags.methods, file=sys.stderr)]
     print(table(rows))
+    for row in rows:
+        if share := row.get("sampling_share"):
+            print(f"{row['method']}: sampling and augmentation take {share:.1%} of a step.")
     growth = [scaling(flags, width) for width in flags.widths if "imaml" in flags.methods]
     if growth:
         body = [[row["parameters"], *row["ms"].values()] for row in growth]

@@ -14,6 +14,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
+from kernmeta import lapack
 from kernmeta.solution import Solution
 
 _FULL = lax.Precision.HIGHEST
@@ -85,15 +86,14 @@ def add_diagonal(matrix: Float[Array, "n n"], values: Float[Array, " #n"]) -> Fl
 
 def factorize(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """A Cholesky factor for `solve_factored`; NaN unless `matrix` is positive definite."""
-    return _inverse_cholesky(matrix) if len(matrix) <= _INVERTED else _cholesky(matrix)
+    return _inverse_cholesky(matrix) if len(matrix) <= _INVERTED else lapack.cholesky(matrix)
 
 
 def solve_factored(factor: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Float[Array, "c n"]:
     """`rows @ inverse(matrix)`, given `factorize(matrix)`."""
     if len(factor) <= _INVERTED:
         return matmul(matmul(rows, factor.T), factor)
-    half = lax.linalg.triangular_solve(factor, rows.T, left_side=True, lower=True)
-    return lax.linalg.triangular_solve(factor, half, left_side=True, lower=True, transpose_a=True).T
+    return lapack.solve_factored(factor, rows)
 
 
 def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
@@ -118,19 +118,13 @@ def _energy_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return gaussian_energy(matrix, rows), jnp.sum(slope * dmatrix) / 2 + jnp.sum(solved * drows)
 
 
-def _cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    # LAPACK is column-major, so the transpose of a symmetric matrix saves a copy.
-    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-
-
 def _inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of the lower Cholesky factor. Unlike the full inverse, it is stable to apply."""
     n = len(matrix)
     if n <= _UNROLLED:
         return _eliminate(matrix)
     if n < _BLOCK or n > _INVERTED:
-        eye = jnp.eye(n, dtype=matrix.dtype)
-        return lax.linalg.triangular_solve(_cholesky(matrix), eye, lower=True, transpose_a=True).T
+        return lapack.inverse_cholesky(matrix)
     half = n // 2
     top = _inverse_cholesky(matrix[:half, :half])
     below = matmul(matrix[half:, :half], top.T)

@@ -9,6 +9,7 @@ from pathlib import Path
 import flax.linen as nn
 import jax
 import numpy as np
+from PIL import Image
 
 from kernmeta import Episode, Examples, tasks
 from kernmeta.datasets import sale
@@ -104,3 +105,16 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+def write_classes(folder, classes=6, each=4, size=8, prefix="class"):
+    """A folder of class folders. A class is a colour, and its pictures differ by noise."""
+    rng = np.random.default_rng(list(prefix.encode()))
+    for label, colour in enumerate(rng.uniform(40, 215, (classes, 3))):
+        (folder / f"{prefix}{label}").mkdir(parents=True)
+        for index in range(each):
+            pixels = (colour + rng.uniform(-40, 40, (size, size, 3))).astype(np.uint8)
+            Image.fromarray(pixels).save(
+                folder / f"{prefix}{label}" / f"{prefix}{label}-{index}.png"
+            )
+    return folder

@@ -3,7 +3,17 @@ import ast
 from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
-ORDER = ["errors", "solution", "parameters", "linalg", "losses", "episodes", "storage", "datasets"]
+ORDER = [
+    "errors",
+    "solution",
+    "parameters",
+    "lapack",
+    "linalg",
+    "losses",
+    "episodes",
+    "storage",
+    "datasets",
+]
 ORDER += ["kernels", "dual", "tasks", "encoders", "learners", "training", "reports", "cli"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,7 @@ from jax.test_util import check_grads
 from scipy import stats
 
 from kernmeta import linalg
-from tests.helpers import relative_error
+from tests.helpers import assert_close, relative_error
 
 EPS = np.finfo(np.float32).eps
 
@@ -75,3 +77,19 @@ def test_conjugate_gradient_reports_a_short_budget_and_negative_curvature():
     matrix, b = jnp.asarray(positive_definite(20)), jnp.ones(20)
     assert not linalg.conjugate_gradient(lambda x: matrix @ x, b, tol=1e-5, max_steps=2).converged
     assert not linalg.conjugate_gradient(lambda x: -x, b, tol=1e-5, max_steps=9).converged
+
+
+@pytest.mark.parametrize("n", [20, 170])
+def test_a_large_batch_reaches_lapack_in_parts_that_cannot_deadlock(n):
+    rng = np.random.default_rng(n)
+    root, rows = rng.normal(size=(2, 15, n, n)), rng.normal(size=(15, 3, n)).astype(np.float32)
+    matrix = (root @ root.mT / n + np.eye(n)).astype(np.float32)
+
+    def solve(matrix, rows):
+        return linalg.solve_factored(linalg.factorize(matrix), rows)
+
+    program = jax.jit(jax.vmap(jax.vmap(solve), (0, None))).lower(matrix, rows)
+    calls = re.findall(r"custom_call @lapack.*?: \(tensor<([\dx]+)xf32", program.as_text())
+    sizes = [np.prod([int(side) for side in call.split("x")]) * n for call in calls]
+    assert sizes and max(sizes) <= max(199_999, n**3)
+    assert_close(program.compile()(matrix, rows), rows @ np.linalg.inv(matrix))

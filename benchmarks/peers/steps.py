@@ -42,8 +42,10 @@ def sine(batch: int, shots: int, queries: int, device: str) -> Batch:
 
 def classes(table: Tensor, batch: int, ways: int, shots: int, queries: int) -> Batch:
     """Episodes from a table of `[classes, examples, features]`."""
-    chosen = table.new_empty(batch, len(table)).uniform_().topk(ways).indices
-    rows = table.new_empty(batch, ways, table.shape[1]).uniform_().topk(shots + queries).indices
+    chosen = torch.rand(batch, len(table), device=table.device).topk(ways).indices
+    rows = (
+        torch.rand(batch, ways, table.shape[1], device=table.device).topk(shots + queries).indices
+    )
     y = torch.eye(ways, device=table.device).repeat(batch, shots + queries, 1)
     return Batch(table[chosen[:, None], rows.mT].flatten(1, 2), y, ways * shots)
 
@@ -91,10 +93,14 @@ def r2d2(w: Weights, b: Batch) -> Tensor:
 
 
 def protonet(w: Weights, b: Batch) -> Tensor:
-    z, y = _embed(w, b.x), b.support()[1]
+    return nearest_mean(_embed(w, b.x), w[4], b)
+
+
+def nearest_mean(z: Tensor, weight: Tensor, b: Batch) -> Tensor:
+    y = b.support()[1]
     means = y.mT @ z[:, : b.shots] * (y.shape[2] / b.shots)
     scores = 2 * z[:, b.shots :] @ means.mT - means.square().sum(2)[:, None]
-    return _loss((10 * w[4]).exp() * scores, b.query()[1])
+    return _loss((10 * weight).exp() * scores, b.query()[1])
 
 
 def metaoptnet_svm(w: Weights, b: Batch) -> Tensor:

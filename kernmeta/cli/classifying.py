@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from kernmeta import encoders, tasks
 from kernmeta.cli.experiment import Models, Study
@@ -14,10 +14,11 @@ from kernmeta.cli.pretraining import pretrain
 from kernmeta.datasets import Splits
 from kernmeta.episodes import Episode, Examples, Tasks
 from kernmeta.errors import InputError
-from kernmeta.learners import Learner
+from kernmeta.learners import Learner, methods
 from kernmeta.training import Evaluation, Trained, evaluate
-from kernmeta.training.embedding import with_table
+from kernmeta.training.embedding import embed_rows, with_table
 from kernmeta.training.evaluation import embedded, first_episodes, predictions
+from kernmeta.training.streams import Stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,7 +84,9 @@ def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
     def further(learner: Learner, trained: Trained) -> dict[str, Evaluation]:
         if not tests:
             return {}
-        head, quick = embedded(learner, trained, list(tests.values()), s.test_episodes)
+        head, quick = embedded(
+            learner, trained, list(tests.values()), s.test_episodes, Stream.TEST.origin(s.seed)
+        )
         scores = (evaluate(head, trained, t, episodes=s.test_episodes, seed=s.seed) for t in quick)
         return dict(zip(tests, scores, strict=True))
 
@@ -92,13 +95,15 @@ def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
     )
 
 
-def inputs(s: ClassSettings, study: Study, x: Float[Array, "n h w c"]) -> Float[Array, "n ..."]:
+def inputs(
+    s: ClassSettings, study: Study, x: Float[np.ndarray, "n h w c"]
+) -> Float[np.ndarray, "n ..."]:
     """Other images as the study's learner takes them: embedded, if its encoder is frozen."""
     if study.pretrained is None or s.finetune:
         return x
     params, state, _ = study.pretrained
-    z, _ = jax.jit(s.network().apply)(params, state["encoder"], x, None)
-    return z - state["centre"][None]
+    model = Trained({"encoder": params}, state["encoder"])
+    return embed_rows(methods.pretraining(s.network()), model, x) - state["centre"]
 
 
 def plot(s: ClassSettings, study: Study, models: Models) -> "Figure":

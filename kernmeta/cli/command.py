@@ -28,7 +28,9 @@ def execute(work: Callable[[Sequence[str]], object]) -> NoReturn:
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
-        sys.exit("error: The device ran out of memory. Lower --batch_size.")
+        sys.exit(
+            "error: The device ran out of memory. Lower --batch_size, or else --train_queries."
+        )
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         sys.exit(128 + (stop.number if isinstance(stop, Interrupted) else 2))

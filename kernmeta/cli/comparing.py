@@ -98,6 +98,7 @@ def _words(setting: str) -> list[str]:
 def fill_all(plan: tuple, root: Path, worker_count: int) -> list[Cell]:
     """`cells(*plan)`, filled. Workers go first, and leave their runs under `root` to be reused."""
     found = cells(*plan)
+    next(iter(found[0].trials.values()))[0].join()
     if (worker_count := min(worker_count or workers.suitable(), len(found))) > 1:
         workers.share(partial(_fill_one, plan, root), len(found), worker_count)
     for cell in found:

@@ -66,7 +66,8 @@ class Experiment:
 
     Attributes:
         path: The experiment's module. Its flag files are in `flags/<name>/` beside it:
-            `default.flags`, `methods/<method>.flags`, `<preset>.flags` and `<preset>/<method>.flags`.
+            `default.flags`, `methods/<method>.flags`,
+            `<preset>.flags` and `<preset>/<method>.flags`.
         description: The text of `--help`.
         settings: Its flags.
         study: Makes the tasks.

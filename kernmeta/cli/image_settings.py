@@ -70,7 +70,9 @@ class ImageSettings(Settings):
         return optax.chain(self.clipping(), decay, optax.adam(self.rate, b2=self.adam_b2))
 
     def set_up_devices(self) -> None:
-        devices.one_for_each_core(self.batch_size)
+        if not self.coordinator:
+            devices.one_for_each_core(self.batch_size)
+        self.join()
 
 
 def _filter_axes(params: PyTree) -> PyTree:

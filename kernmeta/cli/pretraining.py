@@ -17,7 +17,6 @@ from kernmeta.cli.image_settings import ClassSettings
 from kernmeta.datasets import Images, Splits, cache
 from kernmeta.encoders import Encoder, starting_from
 from kernmeta.learners import methods
-from kernmeta.learners.base import stages
 from kernmeta.tasks.pictures import scaled
 from kernmeta.training import Trained, train
 from kernmeta.training.embedding import embed_rows
@@ -72,10 +71,11 @@ def pretrain(s: ClassSettings, splits: Splits) -> Pretrained:
 
     @functools.cache
     def embeddings(split: str) -> np.ndarray:
-        pixels, parts = getattr(splits, split).pixels, stages(learner)
-        assert parts
-        model = storage.checksum(storage.flatten(trained[:2]))
-        rows = functools.partial(embed_rows, parts.embed, *trained[:2], pixels, scaled)
+        pixels, model = (
+            getattr(splits, split).pixels,
+            storage.checksum(storage.flatten(trained[:2])),
+        )
+        rows = functools.partial(embed_rows, learner, trained, pixels, scaled)
         if jax.process_count() > 1:  # All processes must take part, whatever their caches hold.
             return rows()
         version = model, checksums[split]

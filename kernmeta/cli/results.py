@@ -11,6 +11,7 @@ from kernmeta import storage
 from kernmeta.cli import flags
 from kernmeta.cli.experiment import Job
 from kernmeta.errors import InputError
+from kernmeta.reports import events
 from kernmeta.training import Evaluation, History, Trained, devices, evaluate
 from kernmeta.training.checkpoints import refuse_other_run
 from kernmeta.training.sweeps import Build, evaluate_run
@@ -91,13 +92,14 @@ def previous(job: Job) -> dict[str, Any] | None:
 
 
 def write_progress(job: Job, history: History) -> None:
-    """The flag file that repeats the run, and the history as JSON lines."""
+    """The flag file that repeats the run, and the history as JSON lines and for TensorBoard."""
     settings = job.settings
     data_dir = str(Path(settings.data_dir).expanduser().resolve()) if settings.data_dir else None
     kept = {"data_dir": data_dir, "max_skips": settings.max_skips or None}
     storage.write(job.directory / "run.flags", flags.serialize(settings.described() | kept))
     lines = (json.dumps(record) + "\n" for record in history.records)
     storage.write(job.directory / "metrics.jsonl", "".join(lines))
+    events.write(job.directory / "tensorboard", history.records)
 
 
 def write(job: Job, result: Result) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import jax
 from tqdm import tqdm
 
 from kernmeta.cli import command, results
@@ -65,6 +66,12 @@ class _Monitor:
     def __init__(self, jobs: Sequence[Job], started: Callable[[], object]):
         self.jobs, self.started, self.written = jobs, started, [0] * len(jobs)
         self.bar: tqdm | None = None
+        self.tracing = contextlib.ExitStack()
+        if jobs[0].settings.profile:
+            options = jax.profiler.ProfileOptions()
+            options.python_tracer_level = 0  # Tracing the tracer would drown the steps.
+            folder = jobs[0].directory / "tensorboard"
+            self.tracing.enter_context(jax.profiler.trace(folder, profiler_options=options))
 
     def show(self, histories: list[History]) -> None:
         job, steps = self.jobs[0], max(history.steps for history in histories)
@@ -78,6 +85,8 @@ class _Monitor:
                 mininterval=0.1 if sys.stderr.isatty() else 5,
                 disable=not devices.is_leader() or multiprocessing.parent_process() is not None,
             )
+        else:
+            self.tracing.close()  # After the second block: the first also warms up.
         for index, (job, history) in enumerate(zip(self.jobs, histories, strict=True)):
             if len(history.records) > self.written[index]:
                 self.written[index] = len(history.records)
@@ -86,6 +95,7 @@ class _Monitor:
         self.bar.update(steps - self.bar.n)
 
     def close(self) -> None:
+        self.tracing.close()
         if self.bar is not None:
             self.bar.close()
 
@@ -97,8 +107,11 @@ def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     job = Job.of(experiment, settings)
     # Loading Matplotlib and compiling the plot's predictions take seconds, which an idle core can
     # spend while the steps run. A fault in this rehearsal shows again in the real plot.
+    idle = jax.device_count() == 1 < len(devices.cores())
     with ThreadPoolExecutor(1) as pool:
-        (result,) = run_together([job], lambda: pool.submit(lambda: _fits(job, job.blank())))
+        (result,) = run_together(
+            [job], lambda: idle and pool.submit(lambda: _fits(job, job.blank()))
+        )
     if isinstance(result, NumericalError):
         raise result
     if devices.is_leader():

@@ -20,7 +20,7 @@ from kernmeta.kernels import KERNELS
 from kernmeta.learners import METHODS, Learner
 from kernmeta.learners.priors import PRIORS
 from kernmeta.losses import LOSSES
-from kernmeta.training import Plan
+from kernmeta.training import Plan, devices
 
 _TINY = 1e-30
 _ROWS = 2001  # Memory grows as the square of an episode's rows, for each task in a batch.
@@ -71,6 +71,12 @@ class OperationFlags:
         "", "Where to write. By default, a folder under runs/ for these flags."
     )
     max_skips: int = option(0, "Steps that may be skipped for not being finite.", minimum=0)
+    profile: bool = option(False, "Write a profiler trace of the first steps.")
+    coordinator: str = option(
+        "", "To train on several hosts: HOST:PORT of process 0, or auto on a TPU pod or in Slurm."
+    )
+    processes: int = option(1, "How many processes meet at --coordinator=HOST:PORT.", minimum=1)
+    process_id: int = option(0, "Which of them this one is, from 0.", minimum=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,6 +159,10 @@ class Settings(OperationFlags, MethodFlags):
 
     def set_up_devices(self) -> None:
         """Called by a command before anything is computed."""
+        self.join()
+
+    def join(self) -> None:
+        devices.join(self.coordinator, self.processes, self.process_id)
 
     def plan(self) -> Plan:
         return Plan(**{name: getattr(self, name) for name in names(Plan)})

@@ -76,8 +76,7 @@ def _prepared(tfds: Any, name: str, data_dir: str | Path | None) -> Any:
             ) from error
         except ImportError as error:
             raise InputError(
-                f"Preparing {name} needs {error.name or 'TensorFlow'}, once. Run: pip install "
-                "tensorflow importlib_resources"
+                f"Preparing {name} needs {error.name or 'tensorflow'}, once. Install it with pip."
             ) from error
     if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
         raise InputError(

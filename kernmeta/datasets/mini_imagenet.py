@@ -1,4 +1,4 @@
-"""mini-ImageNet: 100 of ImageNet's classes (Vinyals et al. 2016), as Ravi and Larochelle split it."""
+"""mini-ImageNet: 100 ImageNet classes (Vinyals et al. 2016), in Ravi and Larochelle's split."""
 
 import csv
 from pathlib import Path

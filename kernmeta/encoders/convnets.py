@@ -1,7 +1,8 @@
-"""The convolutional encoders of the few-shot literature. Images are `[n, height, width, channels]`."""
+"""The convolutional encoders of few-shot papers. Images are `[n, height, width, channels]`."""
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -119,7 +120,9 @@ class _Conv3(_Network):
         x = _checked(x, 2 ** (len(self.widths) + 2) - 3, self.dtype)[:, ::2, ::2]
         for depth, width in enumerate(self.widths, 1):
             w = _filters(self, f"filters{depth}", _AS_PYTORCH, (3, 3, x.shape[3], width))
-            bias = self.param(f"bias{depth}", nn.initializers.zeros, (width,))
+            bound = (9 * x.shape[3]) ** -0.5
+            start = partial(jax.random.uniform, minval=-bound, maxval=bound)
+            bias = self.param(f"bias{depth}", start, (width,))
             x = convolution.convolve(x, w.astype(x.dtype), 1 + (depth < len(self.widths)))
             x = nn.relu(x + _channels(bias, x))
         return self.embedding(x)

@@ -1,7 +1,7 @@
 """The interface that every method has."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
@@ -44,6 +44,16 @@ class Learner(NamedTuple):
     objective: Callable[[PyTree, PyTree, Episode, PRNGKeyArray], tuple[Array, tuple[PyTree, Info]]]
     metric: str = "mse"
     remedy: str = "Check the data for NaN or huge values, or lower learning_rate."
+
+
+class Model(Protocol):
+    """Anything that holds a learner's variables, such as what `train` returns."""
+
+    @property
+    def params(self) -> PyTree: ...
+
+    @property
+    def state(self) -> PyTree: ...
 
 
 class Stages(NamedTuple):

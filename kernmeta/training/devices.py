@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from kernmeta.errors import KernmetaError
+from kernmeta.errors import InputError, KernmetaError
 
 T = TypeVar("T")
 
@@ -25,6 +26,32 @@ def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages
     if jax.default_backend() == "cpu" and level not in os.environ.get("XLA_FLAGS", ""):
         options["compiler_options"] = {level: 0 if once else 1}
     return jax.jit(function, **options)
+
+
+def join(coordinator: str, processes: int, process_id: int) -> None:
+    """Meets the other processes of a run, if there are any. Call it before JAX computes anything.
+
+    Only "auto" asks the environment, or the cloud's metadata server, who they are.
+    """
+    if (not coordinator and (processes, process_id) == (1, 0)) or jax.distributed.is_initialized():
+        return
+    if coordinator != "auto" and not (
+        re.fullmatch(r".+:\d+", coordinator) and process_id < processes
+    ):
+        raise InputError(
+            "Several processes need --coordinator=HOST:PORT, and a --process_id below --processes."
+        )
+    given: dict[str, Any] = {
+        "coordinator_address": coordinator,
+        "coordinator_bind_address": coordinator,  # The default would listen on every interface.
+        "num_processes": processes,
+        "process_id": process_id,
+        "cluster_detection_method": "deactivate",
+    }
+    try:
+        jax.distributed.initialize(**{} if coordinator == "auto" else given)
+    except ValueError as error:
+        raise InputError(f"Found no cluster ({error}) Give --coordinator=HOST:PORT.") from error
 
 
 def cores() -> list[int]:

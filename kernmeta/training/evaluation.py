@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,24 +12,14 @@ from kernmeta import losses
 from kernmeta.episodes import Episode, Lookup, Tasks
 from kernmeta.errors import InputError, NumericalError, at_least, choose
 from kernmeta.learners import Learner, Prediction
-from kernmeta.learners.base import stages
+from kernmeta.learners.base import Model, stages
 from kernmeta.training import devices
-from kernmeta.training.embedding import embed_rows, with_table
-from kernmeta.training.feeding import Feed
+from kernmeta.training.embedding import embed_episodes, embed_rows, with_table
+from kernmeta.training.feeding import Feed, picked
 from kernmeta.training.streams import Stream
 
 _BATCH_BYTES = 2**23
 _MAX_BATCH = 250
-
-
-class Model(Protocol):
-    """Anything that holds a learner's variables, such as what `train` returns."""
-
-    @property
-    def params(self) -> PyTree: ...
-
-    @property
-    def state(self) -> PyTree: ...
 
 
 class Evaluation(NamedTuple):
@@ -83,30 +73,34 @@ def evaluate(
     from a random stream that training and validation never use.
     """
     at_least(1, episodes=episodes)
-    learner, (tasks,) = embedded(learner, trained, [tasks], episodes)
+    learner, (tasks,) = embedded(learner, trained, [tasks], episodes, stream.origin(seed))
     return _evaluate(learner, trained, batches(tasks, episodes, seed, stream), episodes, stream)
 
 
 def evaluate_episodes(learner: Learner, trained: Model, episodes: Episode) -> Evaluation:
     """`evaluate`, on given episodes, which are stacked along a first axis."""
     count = len(episodes.query.y)
+    learner, episodes = embed_episodes(learner, trained, episodes)
     batch = devices.replicate(jax.vmap(Episode.cleaned)(episodes))
     keys = jax.random.split(jax.random.key(0), count)
     return _evaluate(learner, trained, [(batch, keys)], count, Stream.TEST)
 
 
 def embedded(
-    learner: Learner, trained: Model, tests: list[Tasks], episodes: int
+    learner: Learner, trained: Model, tests: list[Tasks], episodes: int, origin: np.ndarray
 ) -> tuple[Learner, list[Tasks]]:
-    """A learner and tasks that score alike, but sooner if rows recur: each is embedded just once."""
+    """A learner and tasks that score alike on these episodes, but embed each image only once.
+
+    The tests must share their table.
+    """
     parts, (data, sample) = stages(learner), tests[0]
-    if parts is None or not isinstance(sample, Lookup) or sample.augment:
+    if not (parts and isinstance(sample, Lookup)) or sample.augment or data[1].ndim < 4:
         return learner, tests
-    shapes = tests[0].shapes()
-    rows = episodes * len(tests) * (shapes.support.y.shape[0] + shapes.query.y.shape[0])
-    if rows <= len(data[1]) or any(t.data[1] is not data[1] for t in tests):
-        return learner, tests
-    table = embed_rows(parts.embed, trained.params, trained.state, data[1], sample.prepare)
+    shapes, wanted = tests[0].shapes(), None
+    if episodes * (shapes.support.y.shape[0] + shapes.query.y.shape[0]) < 2 * len(data[1]):
+        rows = [picked(t.sample, t.data[0], origin, 0, episodes, 1) for t in tests]
+        wanted = np.unique(np.concatenate(rows, axis=None))
+    table = embed_rows(learner, trained, data[1], sample.prepare, wanted)
     return parts.head, [with_table(tasks, table) for tasks in tests]
 
 
@@ -173,5 +167,6 @@ def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode)
 
 def predictions(learner: Learner, trained: Model, episodes: Episode) -> Prediction:
     """The predictions for the queries of a few episodes, as NumPy arrays for plots."""
+    learner, episodes = embed_episodes(learner, trained, episodes)
     predict = devices.jit(_predict, once=True, static_argnums=0)
     return jax.device_get(predict(learner, trained.params, trained.state, episodes))

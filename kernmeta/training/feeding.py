@@ -54,14 +54,20 @@ class Feed:
         """The table's rows for a block of steps, which starts at a multiple of its length."""
         if not self.draw.streamed:
             return None
-        pick = devices.jit(_rows, static_argnums=0)
-        grid = np.arange(start, start + steps), np.arange(tasks)
-        return np.asarray(pick(self.draw.sample, self._data[0], origin, *grid))
+        return picked(self.draw.sample, self._data[0], origin, start, steps, tasks)
 
     def fetch(self, rows: Rows) -> PyTree:
         if rows is None:
             return self._data
         return self._data[0], devices.replicate(np.asarray(self._data[1][rows]))
+
+
+def picked(
+    lookup: Callable, index: PyTree, origin: np.ndarray, start: int, steps: int, tasks: int
+) -> Int[np.ndarray, "steps tasks rows"]:
+    """The rows of the table that a `Lookup` picks for some steps' episodes."""
+    grid = np.arange(start, start + steps), np.arange(tasks)
+    return np.asarray(devices.jit(_rows, static_argnums=0)(lookup, index, origin, *grid))
 
 
 def _rows(lookup: Lookup, index: PyTree, origin: Array, steps: Array, tasks: Array) -> Array:

@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 
 from kernmeta.episodes import Tasks
 from kernmeta.learners import Learner
-from kernmeta.learners.base import Stages, stages
-from kernmeta.training.evaluation import Evaluation, Model, evaluate
+from kernmeta.learners.base import Model, Stages, stages
+from kernmeta.training.evaluation import Evaluation, evaluate
 from kernmeta.training.runs import Run, Trained
 
 Build = Callable[..., tuple[Learner, optax.GradientTransformation]]

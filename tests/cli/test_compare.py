@@ -66,7 +66,7 @@ def test_the_posters_flag_file_names_its_whole_table():
 @pytest.mark.parametrize(
     ("flag", "words"),
     [
-        ("--settings=sign", "'sign'.*Choose from: sale, sine"),
+        ("--settings=sign", "'sign'.*Choose from: .*sale, sine"),
         ("--methods=metaprox,mamel", "'mamel'"),
         ("--stepz=1", "'--stepz'"),
         ("--seed=1", "--seeds"),

@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import subprocess
@@ -8,10 +9,11 @@ import jax
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from experiments import sale, sine
 from kernmeta import InputError, Trained, evaluate, storage, tasks
-from kernmeta.cli import running
+from kernmeta.cli import command, running
 from kernmeta.cli.experiment import Job
 from kernmeta.training.evaluation import batches
 from kernmeta.training.streams import Stream
@@ -31,7 +33,7 @@ REQUIRED = {
 
 
 def test_the_command_reports_writes_and_repeats_itself(tmp_path):
-    done = python("-m", "experiments.sine", "--noisy", *TINY, cwd=tmp_path)
+    done = python("-m", "experiments.sine", "--noisy", "--profile", *TINY, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (folder,) = tmp_path.glob("runs/sine/*")
     results = json.loads((folder / "results.json").read_text())
@@ -43,6 +45,11 @@ def test_the_command_reports_writes_and_repeats_itself(tmp_path):
         assert (folder / name).read_bytes().startswith(b"\x89PNG")
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["step"] for line in lines] == [0, 10, 20]
+    assert list(folder.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    shown = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("validation")
+    assert [(event.step, event.value) for event in shown] == [
+        (record["step"], pytest.approx(record["validation"])) for record in map(json.loads, lines)
+    ]
 
     again = [f"--flagfile={folder}/run.flags", f"--output_dir={tmp_path}/again"]
     assert running.run(sine.EXPERIMENT, again).summary["mean"] == results["mean"]
@@ -80,6 +87,17 @@ def test_a_different_run_never_overwrites_and_a_longer_one_may_extend(tmp_path):
     (tmp_path / "results.json").write_text("[1]")
     with pytest.raises(InputError, match="is not kernmeta's"):
         run()
+
+
+def test_a_lack_of_memory_and_a_half_described_cluster_name_their_flags():
+    with pytest.raises(SystemExit, match=r"ran out of memory\. Lower --batch_size"):
+        try:
+            command.execute(lambda _: jax.numpy.zeros((2**24, 2**24)).block_until_ready())
+        finally:
+            gc.unfreeze()
+    for flags in (["--processes=2"], ["--coordinator=127.0.0.1:1", "--process_id=1"]):
+        with pytest.raises(InputError, match="--coordinator=HOST:PORT, and a --process_id below"):
+            sine.EXPERIMENT.parse(flags).set_up_devices()
 
 
 def test_editing_ones_own_method_makes_a_new_run(tmp_path, monkeypatch):

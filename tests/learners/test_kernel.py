@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize
+from scipy.special import softmax
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
@@ -196,3 +197,36 @@ def test_wrong_shapes_raise_while_tracing(change, words):
     example = example._replace(support=example.support._replace(**change))
     with pytest.raises(InputError, match=words):
         jax.eval_shape(methods.metaprox(IDENTITY).init, KEY, example)
+
+
+def test_the_authors_head_against_its_dual_problem():
+    """Centre on all rows, solve at strength 1/2, and apply half of the solved term."""
+    options = {
+        "strength": 0.5,
+        "correction": 0.5,
+        "transductive": True,
+        "prior": "mixed_prototypes",
+    }
+    learner = methods.metaprox(encoders.identity(), classify=True, **options)
+    support, query, _ = example = episode(True)
+    params, state = jax.jit(learner.init)(KEY, example)
+
+    def unit(a):
+        return a / np.linalg.norm(a, axis=1, keepdims=True)
+
+    z = np.r_[support.x, query.x]
+    z = z - z.mean(axis=0)
+    prior, gram = unit(z) @ unit(support.y.T @ z[:6]).T, unit(z) @ unit(z[:6]).T
+    alpha = np.zeros((6, 3))
+    for _ in range(300):
+        alpha += 0.1 * (support.y - softmax(prior[:6] + 2 * gram[:6] @ alpha, axis=1) - alpha)
+    expected = 10 * (prior + gram @ alpha)[6:]
+
+    @jax.jit
+    def both():
+        adapted, _ = learner.adapt(params, state, support, KEY)
+        scores = learner.predict(params, state, adapted, query.x).scores
+        return scores, learner.objective(params, state, example, KEY)[0]
+
+    loss = -np.log(softmax(expected, axis=1))[query.y > 0].mean()
+    assert_close(both(), (expected, loss), 1e-3)

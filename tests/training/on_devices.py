@@ -3,28 +3,28 @@
 import json
 import sys
 
-import jax
+import numpy as np
 import optax
+
+from kernmeta import encoders, evaluate, methods, storage, tasks, train
+from kernmeta.training import devices
+
+PIXELS = np.random.default_rng(0).integers(256, size=(24, 4, 4, 1), dtype=np.uint8)
+TASKS = tasks.images(PIXELS, np.arange(24) // 4, ways=3, shots=2, queries=2)
+LEARNER = methods.metaprox(encoders.conv4((16, 4)), classify=True, loss="square")
+
+
+def result(folder, steps=2):
+    # Three tasks do not divide among the devices.
+    options = {"steps": steps, "batch_size": 3, "directory": folder, "settings": {}}
+    trained = train(LEARNER, TASKS, optax.sgd(0.01), **options)
+    scores = evaluate(LEARNER, trained, TASKS, episodes=20).scores
+    return {name: a.tolist() for name, a in storage.flatten((*trained[:2], scores)).items()}
+
 
 if __name__ == "__main__":
     folder, *cluster = sys.argv[1:]
     if cluster:
-        address = f"127.0.0.1:{cluster[0]}"
-        jax.distributed.initialize(
-            address,
-            num_processes=2,
-            process_id=int(cluster[1]),
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
-        )
-
-    from kernmeta import evaluate, methods, storage, train
-    from tests.helpers import Normalized, blobs
-
-    learner, tasks = methods.metaprox(Normalized(), classify=True, loss="square"), blobs()
-    # Three tasks do not divide among the devices.
-    trained = train(
-        learner, tasks, optax.sgd(0.01), steps=2, batch_size=3, directory=folder, settings={}
-    )
-    scores = evaluate(learner, trained, tasks, episodes=20).scores
-    print(json.dumps({k: a.tolist() for k, a in storage.flatten((*trained[:2], scores)).items()}))
+        devices.join(f"127.0.0.1:{cluster[0]}", 2, int(cluster[1]))
+        devices.room = lambda: 0  # Streamed, too.
+    print(json.dumps(result(folder)))

@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import assert_close, python
+from tests.training import on_devices
 
 
 def result(devices, *arguments):
@@ -24,8 +26,12 @@ def host_is_loopback():
 
 
 def test_four_devices_and_two_processes_give_one_devices_update_and_statistics(tmp_path):
-    expected = result(1, tmp_path / "one")
+    expected = on_devices.result(tmp_path / "one")
     assert_close(result(4, tmp_path / "four"), expected, 1e-5)
+    shutil.copytree(tmp_path / "four", tmp_path / "moved")
+    assert_close(
+        on_devices.result(tmp_path / "moved", 3), on_devices.result(tmp_path / "one", 3), 1e-5
+    )
     if not host_is_loopback():
         pytest.skip("Four devices pass. Two processes need the host's name to be loopback.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
