@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from kernmeta.errors import InputError, at_least
 
@@ -48,26 +48,37 @@ class Augmentation:
         signed = 2 * draws - 1
         size = (self.crop, self.crop) if self.crop else x.shape[:2]
         play = np.subtract(x.shape[:2], size) + 2 * self.shift
+        places = [jnp.arange(side) for side in size]
         if self.warp:
             matrix = jnp.eye(2) + self.warp * signed[2:6].reshape(2, 2)
-            x = _warped(x, size, matrix, signed[:2] * play / 2)
+            x = _warped(x, *places, matrix, signed[:2] * play / 2)
         elif play.any():
-            x = jnp.pad(x, [(self.shift, self.shift)] * 2 + [(0, 0)])
-            x = lax.dynamic_slice(
-                x, (*(draws[:2] * (play + 1)).astype(int), 0), (*size, x.shape[2])
-            )
+            for axis, start in enumerate((draws[:2] * (play + 1)).astype(int) - self.shift):
+                x = _lines(x, start + places[axis], axis)
         if self.flip:
             x = jnp.where(signed[6] < 0, x[:, ::-1], x)
         return _recoloured(x, *(1 + self.jitter * signed[7:])) if self.jitter else x
 
 
-def _warped(x: Image, size: tuple[int, ...], matrix: Array, offset: Array) -> Image:
-    down, across = np.indices(size, np.float32) - (np.reshape(size, (2, 1, 1)) - 1) / 2
-    places = [
-        matrix[i, 0] * down + matrix[i, 1] * across + offset[i] + (x.shape[i] - 1) / 2
-        for i in (0, 1)
-    ]
-    return jax.vmap(lambda plane: jax.scipy.ndimage.map_coordinates(plane, places, 1), 2, 2)(x)
+def _lines(x: Image, places: Int[Array, " m"], axis: int) -> Image:
+    """Rows or columns of `x`, black if outside it. Padding `x` first is ten times slower."""
+    inside = jnp.expand_dims((places >= 0) & (places < x.shape[axis]), (1 - axis, 2))
+    return jnp.where(inside, jnp.take(x, places, axis, mode="clip"), 0)
+
+
+def _warped(x: Image, rows: Array, columns: Array, matrix: Array, offset: Array) -> Image:
+    """Bilinear interpolation, with one lookup a pixel where `map_coordinates` makes four."""
+
+    def pixel(row: Array, column: Array) -> Float[Array, " c"]:
+        down, across = row - (len(rows) - 1) / 2, column - (len(columns) - 1) / 2
+        place = matrix[:, 0] * down + matrix[:, 1] * across + offset + (sides - 1) / 2
+        corner = jnp.clip(place, 0, sides - 2).astype(int)
+        near = lax.dynamic_slice(x, (*corner, 0), (2, 2, x.shape[2]), allow_negative_indices=False)
+        shares = [jnp.maximum(1 - abs(place - corner - step), 0) for step in (0, 1)]
+        return sum(shares[i][0] * shares[j][1] * near[i, j] for i in (0, 1) for j in (0, 1))
+
+    sides = np.array(x.shape[:2])
+    return jax.vmap(jax.vmap(pixel, (None, 0)), (0, None))(rows, columns)
 
 
 def _recoloured(x: Image, brightness: Array, contrast: Array, saturation: Array) -> Image:

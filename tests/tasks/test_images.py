@@ -31,8 +31,8 @@ def test_warping_and_recolouring_against_scipy_and_pillow():
         ndimage.affine_transform(a, matrix, shift, order=1, mode="grid-constant")
         for a in IMAGE.transpose(2, 0, 1)
     ]
-    warp = jax.jit(augmentation._warped, static_argnums=1)
-    assert_close(warp(IMAGE, (6, 6), matrix, offset), np.stack(planes, axis=2))
+    warp = jax.jit(augmentation._warped)
+    assert_close(warp(IMAGE, np.arange(6), np.arange(6), matrix, offset), np.stack(planes, axis=2))
 
     image = ImageEnhance.Color(Image.fromarray(np.uint8(255 * IMAGE + 0.5))).enhance(1.3)
     image = ImageEnhance.Brightness(ImageEnhance.Contrast(image).enhance(0.7)).enhance(1.2)
