@@ -1,6 +1,8 @@
 """The errors that users can act on. Each message names a cause and a remedy."""
 
+import importlib
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,3 +34,13 @@ def at_least(minimum: float, **values: float) -> None:
     for name, value in values.items():
         if not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, not {value}.")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional library, or names the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise KernmetaError(
+            f'This needs {error.name}. In a clone of kernmeta, run: pip install ".[{extra}]"'
+        ) from error
