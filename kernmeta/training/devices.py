@@ -1,11 +1,14 @@
 """Spreads the task axis over every device of every process."""
 
+import contextlib
+import contextvars
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jaxlib.version
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -14,6 +17,7 @@ from jaxtyping import PyTree
 from kernmeta.errors import KernmetaError
 
 T = TypeVar("T")
+_BRIEF = contextvars.ContextVar("brief", default=False)
 
 
 def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages.Wrapped:
@@ -24,7 +28,20 @@ def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages
     level = "xla_backend_optimization_level"
     if jax.default_backend() == "cpu" and level not in os.environ.get("XLA_FLAGS", ""):
         options["compiler_options"] = {level: 0 if once else 1}
+        if _BRIEF.get() and jaxlib.version.__version_info__ < (0, 11):
+            # The older code generator takes half as long. Later versions have only the new one.
+            options["compiler_options"]["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, **options)
+
+
+@contextlib.contextmanager
+def brief() -> Iterator[None]:
+    """Tells this thread's `jit` that its programs will run for less time than they compile."""
+    token = _BRIEF.set(True)
+    try:
+        yield
+    finally:
+        _BRIEF.reset(token)
 
 
 def _sharding(*axes: str | None) -> NamedSharding:
