@@ -1,5 +1,8 @@
 """Few-shot learning in JAX: meta-learn an encoder and a prior, then solve a kernel problem."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from kernmeta import encoders, kernels, learners, tasks
 from kernmeta.dual import solve_dual
 from kernmeta.episodes import Episode, Examples, Tasks
@@ -7,6 +10,12 @@ from kernmeta.errors import InputError, KernmetaError, NumericalError
 from kernmeta.learners import Learner, gradient_learner, kernel_learner, methods, priors
 from kernmeta.solution import Solution
 from kernmeta.training import Evaluation, Trained, evaluate, train
+
+if TYPE_CHECKING:
+    from kernmeta.models import FewShotClassifier, FewShotRegressor, load  # noqa: F401
+
+# These need pandas and scikit-learn, which are slow to import and may be absent.
+_MODELS = ("FewShotClassifier", "FewShotRegressor", "load")
 
 __all__ = [
     "Episode",
@@ -31,3 +40,9 @@ __all__ = [
     "tasks",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODELS:
+        raise AttributeError(f"module 'kernmeta' has no attribute {name!r}")
+    return getattr(importlib.import_module("kernmeta.models"), name)

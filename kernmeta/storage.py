@@ -65,6 +65,12 @@ def unflatten(like: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], like)
 
 
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of one branch of a flattened tree, by their paths within it."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}
+
+
 def checksum(arrays: Mapping[str, np.ndarray], text: str = "") -> str:
     """A CRC-32 of `text` and of the arrays' bytes, in order of name."""
     crc = zlib.crc32(text.encode())

@@ -4,7 +4,8 @@ from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
 ORDER = ["errors", "solution", "parameters", "linalg", "losses", "episodes", "storage", "datasets"]
-ORDER += ["kernels", "dual", "tasks", "encoders", "learners", "training", "reports", "cli"]
+ORDER += ["kernels", "dual", "tasks", "encoders", "learners", "training", "models"]
+ORDER += ["reports", "cli", "__main__"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",
     "flax": "encoders/",
@@ -41,7 +42,8 @@ import sys, jax
 before = dict(jax.config.values)
 import kernmeta
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"matplotlib", "pandas", "jaxopt", "tensorflow_datasets", "pooch"} & set(sys.modules)
+heavy = "matplotlib pandas sklearn jaxopt tensorflow_datasets pooch huggingface_hub tokenizers"
+assert not set(heavy.split()) & set(sys.modules)
 """
     done = python("-W", "error", "-c", code)
     assert done.returncode == 0, done.stderr

@@ -111,6 +111,20 @@ def take(name: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return found, rest
 
 
+def positional(settings: type, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments that are neither a flag nor a flag's value, and the others."""
+    valued = {name for name, hint in typing.get_type_hints(settings).items() if hint is not bool}
+    found, rest, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("-"):
+            found.append(argument)
+        elif argument.lstrip("-") in valued | {"flagfile"}:
+            rest.append(f"{argument}={next(remaining, '')}")
+        else:
+            rest.append(argument)
+    return found, rest
+
+
 def apply_file(values: flags.FlagValues, path: Path) -> None:
     """Parses a flag file line by line, so that an error can quote its line."""
     try:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 Table = Sequence[Sequence[str | float | None]]
 
+FORMULA = r"\s*[=+\-@]"  # How a cell starts that a spreadsheet would run.
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -55,7 +57,7 @@ def comma_separated(table: Table) -> str:
     """Numbers keep every digit. An apostrophe keeps a spreadsheet from running a cell of text."""
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(
-        [re.sub(r"^(?=\s*[=+\-@])", "'", cell) if isinstance(cell, str) else cell for cell in row]
+        [f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell for cell in row]
         for row in table
     )
     return buffer.getvalue()

@@ -1,0 +1,67 @@
+"""Serves many groups of uneven size with a few shapes, so that little is ever compiled."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kernmeta.episodes import Examples
+
+MAX_SHOTS = 5000
+_SIZES = np.array([24, 192, 512, 1024, 2048, MAX_SHOTS])
+_BATCH_ROWS = 1024
+
+
+class Supports(NamedTuple):
+    """Labelled rows in order of group, with each group's number of them."""
+
+    x: Float[np.ndarray, "n d"]
+    y: Float[np.ndarray, "n c"]
+    counts: Int[np.ndarray, " groups"]
+
+
+def supports(x: np.ndarray, y: np.ndarray, owner: Int[np.ndarray, " n"], groups: int) -> Supports:
+    """Sorts rows by group. One more row, of zeros, is what padding reads."""
+    order = np.argsort(owner, kind="stable")
+    x, y = (np.concatenate([a[order], np.zeros((1, a.shape[1]), a.dtype)]) for a in (x, y))
+    return Supports(x, y, np.bincount(owner, minlength=groups))
+
+
+def answer(
+    function: Callable[[Examples, np.ndarray], Float[np.ndarray, "batch queries k"]],
+    support: Supports,
+    x: Float[np.ndarray, "m d"],
+    owner: Int[np.ndarray, " m"],
+) -> Float[np.ndarray, "m k"]:
+    """Calls `function(supports, queries)` on padded batches, and returns a row for each query.
+
+    Groups are sorted into a few sizes of support. Their queries are cut into pieces of about that
+    size, so solving again for each piece costs no more than answering it.
+    """
+    starts = np.cumsum(support.counts) - support.counts
+    sizes = _SIZES[np.searchsorted(_SIZES, support.counts[owner])]
+    order = np.argsort(owner, kind="stable")
+    places, answers = [], []
+    for shots in np.unique(sizes).tolist():
+        rows = order[sizes[order] == shots]
+        owners, width = owner[rows], max(32, shots)
+        column = (np.arange(len(rows)) - np.searchsorted(owners, owners)) % width
+        firsts = np.flatnonzero(column == 0)
+        alone = len(firsts) <= 4 and len(support.counts) <= 2
+        batch = 1 if alone else max(1, _BATCH_ROWS // max(shots, shots**2 // 128))
+        ends = np.append(firsts[1:], len(rows))
+        for begin in range(0, len(firsts), batch):
+            pieces = np.minimum(np.arange(begin, begin + batch), len(firsts) - 1)
+            groups = owners[firsts[pieces], None]
+            real = np.arange(shots) < support.counts[groups]
+            known = np.where(real, starts[groups] + np.arange(shots), -1)
+            slots = firsts[pieces, None] + np.arange(width)
+            asked = rows[np.minimum(slots, ends[pieces, None] - 1)]
+            examples = Examples(support.x[known], support.y[known], real.astype(np.float32))
+            places.append(asked)
+            answers.append(np.asarray(function(examples, x[asked])))
+    result = np.empty((len(x), answers[0].shape[-1]), np.float32)
+    for asked, found in zip(places, answers, strict=True):
+        result[asked] = found
+    return result
