@@ -20,7 +20,7 @@ from kernmeta.models.targets import as_column, classes_of
 
 MAX_EXAMPLES = 12_000
 MAX_CLASSES = 1000
-_POWER = 2.0  # For the untrained head, until held-out examples say otherwise.
+_POWER = 3.0  # For the untrained head, until held-out examples say otherwise.
 
 
 class Space(NamedTuple):
