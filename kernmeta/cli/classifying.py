@@ -1,98 +1,111 @@
-"""`kernmeta classify`, and `kernmeta fit` for its head."""
+"""The study that every experiment on classes of images makes of its three splits."""
 
-import zipfile
-from pathlib import Path
-from typing import Any, NamedTuple
+import itertools
+from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
-import pandas as pd
+from jaxtyping import Array, Float
 
-from kernmeta.cli import files
-from kernmeta.cli.tool import Classify, Fit
-from kernmeta.datasets import cells, pictures
-from kernmeta.datasets.tables import Table
-from kernmeta.encoders.pretrained import PHOTOS, TEXT
+from kernmeta import encoders, tasks
+from kernmeta.cli.experiment import Models, Study
+from kernmeta.cli.image_settings import ClassSettings
+from kernmeta.cli.pretraining import pretrain
+from kernmeta.datasets import Splits
+from kernmeta.episodes import Episode, Examples, Tasks
 from kernmeta.errors import InputError
-from kernmeta.models import FewShotClassifier, load
-from kernmeta.models.items import ItemModel
+from kernmeta.learners import Learner
+from kernmeta.training import Evaluation, Trained, evaluate
+from kernmeta.training.embedding import with_table
+from kernmeta.training.evaluation import embedded, first_episodes, predictions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_ROWS = 5000  # Of an episode. Memory grows as their square.
 
 
-class _Examples(NamedTuple):
-    """Items with their labels, and the encoder that suits them."""
+def tied_to_ways(s: ClassSettings) -> bool:
+    """Whether the method's parameters depend on the number of classes."""
 
-    items: Any
-    labels: Any
-    encoder: str | None
+    def shapes(ways: int) -> list:
+        rows = Examples(np.eye(4, 1, dtype=np.float32), np.eye(4, ways, dtype=np.float32))
+        learner = s.learner(True, encoders.identity())
+        found = jax.eval_shape(lambda: learner.init(jax.random.key(0), Episode(rows, rows)))
+        return [x.shape for x in jax.tree.leaves(found)]
 
-
-def _examples(flags: Classify | Fit, path: Path) -> _Examples:
-    if path.is_dir():
-        found = pictures.by_class(path)
-        labels = [name for name, paths in found.items() for _ in paths]
-        return _Examples([file for paths in found.values() for file in paths], labels, PHOTOS)
-    if path.suffix == ".npz":
-        return _Examples(_array(path, "features"), _array(path, "labels"), None)
-    files.need(flags, "text", "target")
-    table = files.read(path, [flags.text, flags.target], flags)
-    texts = table.column(flags.text).map(cells.text)
-    if (blank := (texts == "").to_numpy()).any():
-        cells.refuse(texts, blank, "where an example is needed. Fill it in, or leave the row out")
-    return _Examples(texts.tolist(), table.column(flags.target).map(cells.text), TEXT)
+    return shapes(2) != shapes(3)
 
 
-def _array(path: Path, name: str) -> np.ndarray:
+def _episodes(
+    splits: Splits, split: str, ways: int, shots: int, queries: int, **rest: object
+) -> Tasks:
+    if ways * (shots + queries) > _MAX_ROWS:
+        raise InputError(
+            f"{ways} ways, {shots} shots and {queries} queries make more than {_MAX_ROWS:,} images "
+            "an episode. Ask for fewer."
+        )
     try:
-        with np.load(path) as arrays:
-            return arrays[name]
-    except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read the array {name!r} of {path}: {error}.") from error
+        return tasks.images(
+            *getattr(splits, split), ways=ways, shots=shots, queries=queries, **rest
+        )  # type: ignore[arg-type]
+    except InputError as error:
+        raise InputError(f"In the {split} split: {error}") from None
 
 
-def _items(flags: Classify, path: Path, encoder: str | None) -> tuple[Table, pd.Index, Any]:
-    """The table to add labels to, its rows that hold an item, and those items."""
-    if encoder == TEXT:
-        table = files.read(path, [flags.text], flags)
-        texts = table.column(flags.text).map(cells.text)
-        return table, texts.index[texts != ""], texts[texts != ""].tolist()
-    if encoder == PHOTOS:
-        items: Any = [path] if path.is_file() else pictures.find(path)
-        frame = pd.DataFrame({"file": map(str, items)})
-    else:
-        items = _array(path, "features")
-        frame = pd.DataFrame({"row": range(len(items))})
-    if not len(items):
-        raise InputError(f"{path} has nothing to classify.")
-    return Table(path, frame, "", cells.Style()), frame.index, items
+def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
+    """Everything is checked before any training, pre-training included."""
+    if s.finetune and not s.pretrain:
+        raise InputError("--finetune needs --pretrain.")
+    free, queries = not tied_to_ways(s), s.queries or 15
+    most = min(s.train_ways, len(np.unique(splits.train.labels))) if free else 0
+    sizes = most or s.ways, s.train_shots or s.shots, s.train_queries or queries
+    train = _episodes(splits, "train", *sizes, augmentation=s.augmentation(), smoothing=s.smoothing)
+    validation = _episodes(splits, "validation", s.ways, s.shots, queries)
+    grid = itertools.product([s.ways, *s.also_ways * free], [s.shots, *s.also_shots])
+    tests = {
+        f"{ways}-way {shots}-shot": _episodes(splits, "test", ways, shots, queries)
+        for ways, shots in grid
+    }
+    shown = next(iter(tests.values())), np.unique(splits.test.labels)
+
+    first = pretrain(s, splits) if s.pretrain else None
+    encoder = first and first.encoder
+    if first and not s.finetune:
+        train = with_table(train, first.features("train"))
+        validation = with_table(validation, first.features("validation"))
+        tests = {name: with_table(test, first.features("test")) for name, test in tests.items()}
+        encoder, note = encoders.identity(), f"The encoder is pre-trained, and frozen. {note}"
+    if s.method_options()["transductive"]:
+        note = f"Transductive: a query's scores depend on the other queries. {note}"
+    test = tests.pop(next(iter(tests)))
+
+    def further(learner: Learner, trained: Trained) -> dict[str, Evaluation]:
+        if not tests:
+            return {}
+        head, quick = embedded(learner, trained, list(tests.values()), s.test_episodes)
+        scores = (evaluate(head, trained, t, episodes=s.test_episodes, seed=s.seed) for t in quick)
+        return dict(zip(tests, scores, strict=True))
+
+    return Study(
+        train, validation, test, {}, note.strip(), encoder, first and first.trained, further, shown
+    )
 
 
-def _classifier(flags: Classify | Fit, examples: _Examples, **settings: int) -> FewShotClassifier:
-    if flags.encoder and not examples.encoder:
-        raise InputError("Features need no encoder. Leave out --encoder.")
-    return FewShotClassifier(flags.encoder or examples.encoder, **settings)
+def inputs(s: ClassSettings, study: Study, x: Float[Array, "n h w c"]) -> Float[Array, "n ..."]:
+    """Other images as the study's learner takes them: embedded, if its encoder is frozen."""
+    if study.pretrained is None or s.finetune:
+        return x
+    params, state, _ = study.pretrained
+    z, _ = jax.jit(s.network().apply)(params, state["encoder"], x, None)
+    return z - state["centre"][None]
 
 
-def fit(flags: Fit, path: Path) -> FewShotClassifier:
-    if flags.group or flags.time:
-        raise InputError("--group and --time are for tables, not for photos, text or features.")
-    examples = _examples(flags, path)
-    files.note(f"Meta-training on {len(examples.items):,} examples.")
-    model = _classifier(flags, examples, seed=flags.seed, steps=flags.steps)
-    return model.fit(examples.items, examples.labels)
+def plot(s: ClassSettings, study: Study, models: Models) -> "Figure":
+    """The first test episode, with each model's answers."""
+    from kernmeta.reports import galleries
 
-
-def classify(flags: Classify, known: Path, unknown: Path) -> None:
-    inputs = (path for path in (known, unknown) if not path.is_dir())
-    destination = files.output(flags.output, *inputs, flags.model)
-    if flags.model and flags.encoder:
-        raise InputError("A model holds its own encoder. Give --model or --encoder, not both.")
-    examples = _examples(flags, known)
-    table, rows, items = _items(flags, unknown, examples.encoder)
-    model = load(flags.model) if flags.model else _classifier(flags, examples)
-    if flags.model and not isinstance(model.model_, ItemModel):
-        raise InputError(f"{flags.model} is a table's model. Use it with `kernmeta predict`.")
-    files.note(f"Classifying {len(items):,} items from {len(examples.items):,} examples.")
-    adapted = model.adapt(examples.items, examples.labels)
-    chances = adapted.predict_proba(items)
-    label, confidence = adapted.classes_[chances.argmax(axis=1)], chances.max(axis=1).round(4)
-    added = {"label": pd.Series(label, rows), "confidence": pd.Series(confidence, rows)}
-    files.write(destination, table, added)
+    episode, pictures = (first_episodes(t, 1, s.seed) for t in (study.test, study.extra[0]))
+    answers = {name: predictions(*m, episode).scores[0].argmax(1) for name, m in models.items()}
+    support, query, classes = jax.tree.map(lambda a: a[0], pictures)
+    return galleries.classes(support.x, query.x, study.extra[1][classes.argmax(1)], answers)

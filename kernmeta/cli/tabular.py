@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernmeta import storage
-from kernmeta.cli import classifying, files
+from kernmeta.cli import labelling, files
 from kernmeta.cli.tool import Evaluate, Fit, Learning, Predict
 from kernmeta.datasets import cells
 from kernmeta.datasets.cells import CATEGORY, NUMBER
@@ -52,7 +52,7 @@ def fit(flags: Fit, path: Path) -> None:
     files.need(flags, "model")
     destination = files.destination(flags.model, path, flags.encoder, suffixes=[".safetensors"])
     if flags.text or flags.encoder or path.is_dir() or path.suffix == ".npz":
-        model: Any = classifying.fit(flags, path)
+        model: Any = labelling.fit(flags, path)
     else:
         rows = _rows(flags, path)
         kind = FewShotClassifier if rows.classify else FewShotRegressor

@@ -100,7 +100,7 @@ _COMMANDS: dict[str, tuple[type, int, str]] = {
     "fit": (Fit, 1, "tabular"),
     "predict": (Predict, 1, "tabular"),
     "evaluate": (Evaluate, 1, "tabular"),
-    "classify": (Classify, 2, "classifying"),
+    "classify": (Classify, 2, "labelling"),
 }
 
 
