@@ -6,7 +6,6 @@ rows or fewer) and the rest its queries. A score is the mean over groups of thei
 """
 
 import dataclasses
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,11 +16,9 @@ import pandas as pd
 
 import kernmeta
 from benchmarks.peers import classical
-from kernmeta import storage
-from kernmeta.cli import command
+from kernmeta.cli import command, summaries
 from kernmeta.cli.flags import option
 from kernmeta.errors import InputError, require
-from kernmeta.reports import tables
 
 FOLDS = 4
 
@@ -68,7 +65,7 @@ STUDIES["dietox_in_time"] = STUDIES["dietox"]._replace(time="Time")
 @dataclasses.dataclass(frozen=True)
 class Flags:
     tables: tuple[str, ...] = option(tuple(STUDIES), "Which to run.", choices=STUDIES)
-    steps: int = option(1500, "The most meta-steps for a member.", minimum=1)
+    steps: int = option(1000, "The most meta-steps for a member.", minimum=1)
     seed: int = option(0, "Fixes our fits. The folds and supports never change.", minimum=0)
     data_dir: str = option("", "The folder that holds school/ and parkinsons_telemonitoring/.")
     output_dir: str = option("", "Where to write; by default under runs/.")
@@ -170,7 +167,15 @@ def main(arguments: Sequence[str]) -> None:
         lines.append([name, row["metric"], f"{row['kernmeta']:.4g}", best, f"{scores[best]:.4g}"])
         lines[-1] += [f"{row['ratio']:.3f}", coverage]
         print(f"{name}: {row['ratio']:.3f} of the best classical method's loss", flush=True)
-    print(tables.markdown(lines))
+    ratios = {row["table"]: row["ratio"] for row in rows}
+    # The headline is over the tables of the main protocol, if any were run.
+    main_ones = [ratio for name, ratio in ratios.items() if not STUDIES[name].time]
+    found = kernmeta.Evaluation("ratio", np.array(main_ones or list(ratios.values())))
+    summary = {"method": "kernmeta", "metric": "ratio", "mean": found.mean, "ci95": found.ci95}
+    summary |= {"median": np.median(found.scores), "worst": found.scores.max(), "rows": rows}
+    summary |= {"episodes": sum(row["groups"] for row in rows)}
+    print(f"Median ratio {summary['median']:.3f}; worst {summary['worst']:.3f}.")
+    summaries.write("tables", flags, summary, lines, {"loss over the best classical": ratios})
 
 
 if __name__ == "__main__":

@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special, stats
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -94,7 +94,7 @@ def mixed(x: np.ndarray, y: np.ndarray, group: np.ndarray, effects: str = "inter
 
 
 def boosting(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> Predict:
-    """Boosted trees, plus the group's mean residual, shrunk as held-out groups' residuals advise."""
+    """Boosted trees, plus the group's mean residual, shrunk as held-out groups advise."""
     trees = HistGradientBoostingRegressor(early_stopping=False, min_samples_leaf=10)
     grid = [{"max_depth": [depth], "max_iter": [count]} for depth, count in _TREES]
     model = _tuned(trees, grid, "neg_mean_squared_error", x, y, group).best_estimator_
@@ -109,7 +109,7 @@ _TREES = [(2, 40), (2, 150), (4, 40), (4, 150)]
 
 
 def mixed_logistic(x: np.ndarray, y: np.ndarray, group: np.ndarray, slopes: bool) -> Predict:
-    """Normal random effects, integrated out over fixed quasi-random draws, in fit and prediction."""
+    """Normal random effects, integrated out over fixed quasi-random draws."""
     design, size = _with_one(x), x.shape[1] + 1 if slopes else 1
     draws = stats.norm.ppf(stats.qmc.Sobol(size, seed=0).random(512 if slopes else 128)).T
     member = (np.unique(group)[:, None] == group).astype(float)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernmeta import storage
-from kernmeta.cli import labelling, files
+from kernmeta.cli import files, labelling
 from kernmeta.cli.tool import Evaluate, Fit, Learning, Predict
 from kernmeta.datasets import cells
 from kernmeta.datasets.cells import CATEGORY, NUMBER
@@ -43,7 +43,7 @@ def _rows(flags: Learning, path: Path) -> Labelled:
     order = f", in order of {rows.time_name}" if rows.time_name else ""
     files.note(
         f"{len(rows.y):,} labelled rows in {rows.group.max() + 1:,} groups{order}. Predicting the "
-        f"{'class' if classify else 'value'} of {y.name} from: {', '.join(names) or 'groups alone'}."
+        f"{'class' if classify else 'value'} of {y.name} from: {', '.join(names) or 'groups'}."
     )
     return rows
 

@@ -35,7 +35,7 @@ class Learning(Reading):
     shuffle: bool = option(False, "Treat a group's rows as interchangeable, though they are dated.")
     drop: tuple[str, ...] = option((), "Columns to leave out.")
     categorical: tuple[str, ...] = option((), "Columns, or the target, whose numbers are codes.")
-    steps: int = option(1500, "The most meta-steps.", minimum=1)
+    steps: int = option(1000, "The most meta-steps.", minimum=1)
     seed: int = option(0, "Fixes everything random.", minimum=0)
 
 

@@ -162,7 +162,7 @@ def refuse(column: pd.Series, bad: np.ndarray, cause: str) -> NoReturn:
 def numbers(column: pd.Series, style: Style = _PLAIN) -> np.ndarray:
     """Floats, with NaN for missing cells."""
     if column.dtype.kind in "biuf":
-        values = column.to_numpy(float, na_value=np.nan)
+        values = np.asarray(column.array, float)
     else:
         codes, words = _spellings(column)
         bare, mark = _bare(words), style.decimal or "."

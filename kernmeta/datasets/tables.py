@@ -123,7 +123,7 @@ def _delimited(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str]:
     beyond = (grid.iloc[place:, len(tops[delimiter][place]) :] != "").any(axis=1)
     if beyond.any():
         raise InputError(
-            f"Row {beyond.idxmax() + 1} of {path} has more cells than the header. Put quotes around "
+            f"Row {beyond.idxmax() + 1} of {path} has more cells than the header. Quote "
             f"a cell that holds {delimiter!r}."
         )
     return _below(grid, place), delimiter

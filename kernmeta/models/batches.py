@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from kernmeta.episodes import Examples
 
 MAX_SHOTS = 5000
-_SIZES = np.array([24, 192, 512, 1024, 2048, MAX_SHOTS])
+_SIZES = np.array([8, 24, 192, 512, 1024, 2048, MAX_SHOTS])
 _BATCH_ROWS = 1024
 
 
@@ -40,16 +40,17 @@ def answer(
     size, so solving again for each piece costs no more than answering it.
     """
     starts = np.cumsum(support.counts) - support.counts
-    sizes = _SIZES[np.searchsorted(_SIZES, support.counts[owner])]
+    # A small call gets small shapes of its own, for a quick reply.
+    small = len(x) <= 64 and len(support.counts) <= 2
+    sizes = _SIZES[np.maximum(np.searchsorted(_SIZES, support.counts[owner]), not small)]
     order = np.argsort(owner, kind="stable")
     places, answers = [], []
     for shots in np.unique(sizes).tolist():
         rows = order[sizes[order] == shots]
-        owners, width = owner[rows], max(32, shots)
+        owners, width = owner[rows], max(16 if small else 32, shots)
         column = (np.arange(len(rows)) - np.searchsorted(owners, owners)) % width
         firsts = np.flatnonzero(column == 0)
-        alone = len(firsts) <= 4 and len(support.counts) <= 2
-        batch = 1 if alone else max(1, _BATCH_ROWS // max(shots, shots**2 // 128))
+        batch = 1 if small else max(1, _BATCH_ROWS // max(shots, shots**2 // 128))
         ends = np.append(firsts[1:], len(rows))
         for begin in range(0, len(firsts), batch):
             pieces = np.minimum(np.arange(begin, begin + batch), len(firsts) - 1)

@@ -56,13 +56,14 @@ def group_means(values: np.ndarray, group: Int[np.ndarray, " m"]) -> Float[np.nd
 def weight(
     first: np.ndarray, second: np.ndarray, y: np.ndarray, group: np.ndarray, seed: int
 ) -> float:
-    """The second prediction's best share, averaged over resamples of the groups.
+    """The second prediction's best share: its lower quartile over resamples of the groups.
 
-    So a clear winner takes all, and a lead that may be luck is hedged.
+    These groups also chose when its training stopped, which flatters it. So a clear lead takes all,
+    and a lead that may be luck takes little.
     """
     losses = np.stack([group_means(loss(first + w * (second - first), y), group) for w in _WEIGHTS])
     resamples = np.random.default_rng(seed).exponential(size=(losses.shape[1], _RESAMPLES))
-    return float(_WEIGHTS[np.argmin(losses @ resamples, axis=0)].mean())
+    return float(np.quantile(_WEIGHTS[np.argmin(losses @ resamples, axis=0)], 0.25))
 
 
 def quantiles(errors: Float[np.ndarray, " m"], group: Int[np.ndarray, " m"]) -> np.ndarray:

@@ -103,6 +103,10 @@ class Columns:
         return [rule.name for rule in self.rules]
 
     @functools.cached_property
+    def _header(self) -> pd.Index:
+        return pd.Index(self.names)
+
+    @functools.cached_property
     def width(self) -> int:
         """At least 1: a table with no columns still has groups whose means differ."""
         return max(1, sum(rule.width for rule in self.rules))
@@ -125,7 +129,7 @@ class Columns:
         if not isinstance(table, pd.DataFrame) or self.names[:1] == ["0"]:
             if frame.shape[1] != len(self.rules):
                 raise InputError(f"X has {frame.shape[1]} columns, not {len(self.rules)}.")
-        elif frame.columns.tolist() != self.names:
+        elif not frame.columns.equals(self._header):
             frame = frame.iloc[:, cells.places(self.names, frame.columns)]
         features = np.zeros((len(frame), self.width), np.float32)
         # In pieces, so that the float64 steps on the way stay small.
@@ -164,7 +168,7 @@ class Columns:
         return [standard, missing[:, gaps], *extra]
 
     def _plain(self, frame: pd.DataFrame) -> np.ndarray | None:
-        """A table of nothing but numbers, in one step: going by column takes most of a small call."""
+        """A table of nothing but numbers, at once: going by column is most of a small call."""
         if all(rule.kind == NUMBER for rule in self.rules):
             values = frame.to_numpy()
             if values.dtype.kind in "iuf":
@@ -184,7 +188,7 @@ def _indicators(column: pd.Series, shares: dict[str, float]) -> np.ndarray:
 def check_size(rows: int, features: int) -> None:
     if features > MAX_FEATURES or rows * features > MAX_CELLS:
         raise InputError(
-            f"The table has {rows:,} rows of {features:,} features, counting one for each category. "
+            f"The table has {rows:,} rows of {features:,} features, with one for each category. "
             f"The limits are {MAX_FEATURES:,} features, and {MAX_CELLS:,} for rows times features. "
             "Drop some columns or rows."
         )

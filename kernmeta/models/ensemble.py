@@ -26,7 +26,7 @@ _EPISODES, _MAX_EPISODES, _QUERIES = 300, 2000, 32
 
 
 class Votes(NamedTuple):
-    """Each kind's values or probabilities, the mixed model's deviation, and the shots behind them."""
+    """Each kind's values or probabilities, the mixed model's deviation, and the shots."""
 
     mixed: Float[np.ndarray, "m c"]
     neural: Float[np.ndarray, "m c"]
@@ -128,13 +128,20 @@ def fit(
     folds = [dealt[fold::FOLDS] for fold in range(FOLDS)]
     if x.size > _ONE_MEMBER:
         folds, steps = folds[:1], FOLDS * steps
-    params = jax.device_put(members.train(x, y, index, shuffled, folds, steps, seed))
-    levels = [
-        (shots, *_calibrate(params, x, y, index, folds, shots, rng))
-        for shots in _SHOTS
-        if shots == 0 or sum(index.usable(shots)[fold].sum() for fold in folds) >= FOLDS
-    ]
-    return Ensemble(params, Calibration(*map(np.float32, zip(*levels, strict=True))))
+    judges = np.concatenate(folds)
+    levels = [shots for shots in _SHOTS if not shots or index.usable(shots)[judges].sum() >= FOLDS]
+
+    def compile_votes() -> None:
+        shapes = template(x.shape[1], y.shape[1], len(folds))
+        blank = jax.device_put(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes))
+        for shots in (0, levels[-1]):
+            support = batches.supports(x[:shots], y[:shots], np.zeros(shots, int), FOLDS)
+            vote(blank, support, x[:1], np.zeros(1, int), only=0)
+
+    trained = members.train(x, y, index, shuffled, folds, steps, seed, compile_votes)
+    params = jax.device_put(trained)
+    rows = [(shots, *_calibrate(params, x, y, index, folds, shots, rng)) for shots in levels]
+    return Ensemble(params, Calibration(*map(np.float32, zip(*rows, strict=True))))
 
 
 def _calibrate(

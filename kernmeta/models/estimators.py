@@ -70,7 +70,7 @@ class FewShotRegressor(RegressorMixin, _FewShot):
         steps: The most meta-steps for a member of the ensemble.
     """
 
-    def __init__(self, seed: int = 0, steps: int = 1500):
+    def __init__(self, seed: int = 0, steps: int = 1000):
         self.seed = seed
         self.steps = steps
 
@@ -114,7 +114,7 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
     """
 
     def __init__(
-        self, encoder: str | Path | Pretrained | None = None, seed: int = 0, steps: int = 1500
+        self, encoder: str | Path | Pretrained | None = None, seed: int = 0, steps: int = 1000
     ):
         self.encoder = encoder
         self.seed = seed

@@ -17,7 +17,7 @@ from kernmeta.episodes import Episode, Examples
 from kernmeta.errors import InputError, NumericalError
 from kernmeta.learners import kernel_learner, priors
 from kernmeta.models import calibration
-from kernmeta.models.members import in_probabilities
+from kernmeta.models.members import in_probabilities, stopping
 from kernmeta.training import devices, evaluation, train
 from kernmeta.training.streams import Stream
 
@@ -62,7 +62,7 @@ def meta_train(
     classes = np.random.default_rng(seed).permutation(np.flatnonzero(counts >= size))
     if len(classes) < MIN_CLASSES:
         raise InputError(
-            f"Too few classes: {len(classes)} have {size} or more examples, and meta-training needs "
+            f"Too few classes: {len(classes)} have {size} or more examples, and training needs "
             f"{MIN_CLASSES}. To classify these very classes, use adapt (kernmeta classify)."
         )
     shots = max(1, size // 3)
@@ -77,13 +77,10 @@ def meta_train(
         in_probabilities(LEARNER),
         training,
         optax.adam(1e-3),
-        steps=steps,
         validation=validation,
         seed=seed,
         batch_size=8,
-        validate_every=max(1, steps // 30),
-        validation_episodes=250,
-        patience=8,
+        **stopping(steps),
     )
     episodes, _ = next(evaluation.batches(validation, 1, seed, Stream.TEST))
     scores = evaluation.predictions(LEARNER, trained, episodes).scores

@@ -1,9 +1,9 @@
 """The two kinds of learner in a table's ensemble, and how each is trained."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,16 @@ import optax
 from jaxtyping import Array, Float, Int, PyTree
 
 from kernmeta import kernels
-from kernmeta.encoders import Encoder, identity, mlp
+from kernmeta.encoders import Encoder, mlp
 from kernmeta.errors import NumericalError
 from kernmeta.learners import Learner, Prediction, kernel_learner, priors
 from kernmeta.tasks.histories import Histories, padded, windows
 from kernmeta.training import Plan, Run, devices, train_many
 from kernmeta.training.sweeps import Build
 
-import os, json
-
-K = json.loads(os.environ.get("K", "{}"))
-_WIDTH = 40
-_SIZES = {"shots": K.get("shots", 10), "queries": 16}
+_WIDTH, _FACTORS = 40, 2
+_SIZES = {"shots": 10, "queries": 16}
+_EFFECT_VARIANCE = 0.1
 
 
 class Members(NamedTuple):
@@ -35,28 +33,21 @@ class Members(NamedTuple):
 
 @functools.cache
 def learners(features: int, classify: bool) -> Members:
-    """The mixed model, with an independent random slope for each feature, and MetaProx.
+    """The mixed model, and MetaProx.
 
-    Model files hold these learners' parameters, so a change here needs a migration.
+    The first has a random intercept, a random slope for each feature, and a few for combinations
+    of them, which correlate the rest. Model files hold these learners' parameters, so a change
+    here needs a migration.
     """
-    loss = "softmax" if classify else "square"
-    rank = K.get("rank", 0)
-    slopes = kernels.linear(
-        np.repeat([0.1, 0.1 / features], [rank, features])[None], per_feature=True
-    ) + kernels.constant(0.3)
-    mixed = kernel_learner(
-        _beside(mlp((rank,))) if rank else identity(),
-        slopes,
-        priors.linear(),
-        loss,
-        strength=0.5,
-        likelihood=not classify,
-    )
-    scales = np.repeat([K.get("z", 1.0), 0.1 / features], [_WIDTH, features])[None]
-    kernel = kernels.linear(scales, per_feature=True) + kernels.constant()
-    neural = kernel_learner(
-        _beside(mlp((_WIDTH, _WIDTH), K.get("act", "relu"))), kernel, priors.linear(), loss
-    )
+
+    def learner(encoder: Encoder, width: int, scale: float, level: float, **more: Any) -> Learner:
+        scales: Any = np.repeat([scale, 0.1 / features], [width, features])[None]
+        kernel = kernels.linear(scales, per_feature=True) + kernels.constant(level)
+        loss = "softmax" if classify else "square"
+        return kernel_learner(_beside(encoder), kernel, priors.linear(), loss, **more)
+
+    mixed = learner(mlp((_FACTORS,)), _FACTORS, 0.1, 0.3, strength=0.5, likelihood=not classify)
+    neural = learner(mlp((_WIDTH, _WIDTH), "relu"), _WIDTH, 1.0, 1.0)
     return Members(*map(in_probabilities, (mixed, neural))) if classify else Members(mixed, neural)
 
 
@@ -87,8 +78,12 @@ def train(
     held_out: Sequence[Int[np.ndarray, " groups"]],
     steps: int,
     seed: int,
+    meanwhile: Callable[[], object],
 ) -> Members:
-    """One member of each kind for each set of held-out groups, with their parameters stacked."""
+    """One member of each kind for each set of held-out groups, with their parameters stacked.
+
+    `meanwhile` is called if a thread falls idle.
+    """
     rows, classify = len(x), y.shape[1] > 1
     mixed, neural = learners(x.shape[1], classify)
     data = jax.device_put((padded(x), padded(y)))
@@ -98,8 +93,8 @@ def train(
     # A group's likelihood is the product of each row's given its past, so it has no order to keep.
     source = index if classify else shuffled
     # The fixed effects get a normal prior, whose pull on a mean over rows fades with their number.
-    values = {"decay": K.get("decay", 10) / rows}
-    short = max(1, steps // K.get("div", 3))
+    values = {"decay": 1 / (_EFFECT_VARIANCE * rows)}
+    short = max(1, steps // 2)
     runs = [
         Run(windows(*data, source, groups, **_SIZES), seed=number, values=values)
         for groups, number in zip(kept, seeds, strict=True)
@@ -110,14 +105,21 @@ def train(
         Run(*(windows(*data, index, groups, **_SIZES) for groups in parts), number)
         for *parts, number in zip(kept, held_out, seeds, strict=True)
     ]
-    plan = Plan(steps, validate_every=max(1, steps // 30), validation_episodes=250, patience=8)
-    second = (lambda: (neural, optax.adam(K.get("lr", 1e-3))), runs, plan)
+    plan = Plan(**stopping(steps))
+    second = (lambda: (neural, optax.adam(3e-3)), runs, plan)
     # Side by side, each fills the other's gaps. Two programs on many devices could deadlock.
     if jax.device_count() > 1:
         return Members(_stacked(*first), _stacked(*second))
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(_stacked, *first)
+        pool.submit(meanwhile)
         return Members(neural=_stacked(*second), mixed=other.result())
+
+
+def stopping(steps: int) -> dict[str, Any]:
+    """The fields of a `Plan` that stops early."""
+    every = min(steps, max(50, steps // 20))
+    return {"steps": steps, "validate_every": every, "validation_episodes": 250, "patience": 6}
 
 
 def _settling(steps: int, decay: Array) -> optax.GradientTransformation:
@@ -140,12 +142,4 @@ def _stacked(build: Build, runs: Sequence[Run], plan: Plan) -> PyTree:
         if isinstance(outcome, NumericalError):
             raise outcome
         trained.append(outcome.params)
-        if K.get("v"):
-            print(
-                outcome.history.best_step,
-                outcome.history.steps,
-                round(outcome.history.compile_seconds * 5, 1),
-                round(outcome.history.train_seconds * 5, 1),
-                end="; ",
-            )
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trained)

@@ -75,7 +75,7 @@ def histories(
 
 
 def padded(array: np.ndarray) -> np.ndarray:
-    """Rounds the rows up to a power of two, so that tables of about one size share compiled code."""
+    """Rounds the rows up to a power of two, so that tables of like size share compiled code."""
     rows = len(array) if array.size > 2**22 else max(1024, 1 << (len(array) - 1).bit_length())
     return np.resize(array, (rows, *array.shape[1:])) if rows > len(array) else array
 
@@ -99,9 +99,20 @@ def windows(
     return Tasks((x, y, *tables, pool[1]), sampler(_sample, shots=shots, queries=queries))
 
 
+def _uniform(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+    """Numbers in [0, 1) by MurmurHash3's mixer. JAX's own take longer to compile than to train."""
+    words = jax.random.key_data(key)
+    bits = jnp.arange(count, dtype=jnp.uint32)
+    for word in (words[0], words[-1]):
+        bits = bits * np.uint32(0x9E3779B9) + word
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return (bits >> 8).astype(jnp.float32) / 2**24
+
+
 def _sample(data: tuple, key: PRNGKeyArray, *, shots: int, queries: int) -> Episode:
     x, y, index, pool, size = jax.tree.map(jnp.asarray, data)
-    draws = jax.random.uniform(key, (4 + queries,))
+    draws = _uniform(key, 4 + queries)
 
     def below(limit: Array, draw: Array) -> Array:
         return jnp.minimum((draw * limit).astype(jnp.int32), jnp.maximum(limit - 1, 0))
