@@ -93,8 +93,10 @@ def _compiled(features: int, outputs: int) -> Callable:
 
     def mean(params: Members, span: Array, support: Examples, x: Array) -> Array:
         def add(member: Array, total: Array) -> Array:
-            chosen = jax.tree.map(lambda leaf: leaf[member], params)
-            return total + jax.vmap(functools.partial(one, chosen))(support, x)
+            solve = functools.partial(one, jax.tree.map(lambda leaf: leaf[member], params))
+            if jax.default_backend() == "cpu":  # As quick, and batched LAPACK calls can deadlock.
+                return total + jax.lax.map(lambda pair: solve(*pair), (support, x))
+            return total + jax.vmap(solve)(support, x)
 
         zero = jnp.zeros((*x.shape[:2], 2 * outputs + 1))
         return jax.lax.fori_loop(span[0], span[1], add, zero) / (span[1] - span[0])

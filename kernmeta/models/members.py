@@ -20,7 +20,10 @@ from kernmeta.training import Plan, Run, devices, train_many
 from kernmeta.training.sweeps import Build
 
 _WIDTH, _FACTORS = 40, 2
-_SIZES = {"shots": 10, "queries": 16}
+_QUERIES = 16
+# Two batched LAPACK calls at once can deadlock XLA's CPU threads, and the two kinds train at once.
+# `linalg` solves up to 5 rows without LAPACK, so the neural kind must have no more shots than that.
+_MIXED_SHOTS, _NEURAL_SHOTS = 8, 5
 _EFFECT_VARIANCE = 0.1
 
 
@@ -94,20 +97,20 @@ def train(
     source = index if classify else shuffled
     # The fixed effects get a normal prior, whose pull on a mean over rows fades with their number.
     values = {"decay": 1 / (_EFFECT_VARIANCE * rows)}
-    short = max(1, steps // 2)
+    short = max(1, 2 * steps // 5)
     runs = [
-        Run(windows(*data, source, groups, **_SIZES), seed=number, values=values)
+        Run(windows(*data, source, groups, _MIXED_SHOTS, _QUERIES), seed=number, values=values)
         for groups, number in zip(kept, seeds, strict=True)
     ]
     first = (lambda decay: (mixed, _settling(short, decay)), runs, Plan(short))
 
     runs = [
-        Run(*(windows(*data, index, groups, **_SIZES) for groups in parts), number)
+        Run(*(windows(*data, index, groups, _NEURAL_SHOTS, _QUERIES) for groups in parts), number)
         for *parts, number in zip(kept, held_out, seeds, strict=True)
     ]
     plan = Plan(**stopping(steps))
     second = (lambda: (neural, optax.adam(3e-3)), runs, plan)
-    # Side by side, each fills the other's gaps. Two programs on many devices could deadlock.
+    # Side by side, each fills the other's gaps. On many devices, their collectives would mix.
     if jax.device_count() > 1:
         return Members(_stacked(*first), _stacked(*second))
     with ThreadPoolExecutor(1) as pool:

@@ -85,7 +85,6 @@ def windows(
     y: Float[Array, "n c"],
     index: Histories,
     among: Int[np.ndarray, " chosen"],
-    *,
     shots: int,
     queries: int,
 ) -> Tasks:
