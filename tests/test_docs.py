@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests import tiny_models
 from tests.helpers import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -14,6 +15,9 @@ def code(page):
 @pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs_and_its_assertions_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A folder of a model's name is preferred to the hub, so these stand in for the real ones.
+    tiny_models.dinov2(tmp_path)
+    tiny_models.minilm(tmp_path)
     exec(compile("\n".join(code(page)), str(page), "exec"), {})
 
 
