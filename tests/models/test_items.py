@@ -49,8 +49,10 @@ def test_the_encoders_match_transformers(folders):
 def test_the_encoders_match_what_transformers_gave(folders):
     """For where PyTorch is absent."""
     photos, texts = embeddings(folders)
-    np.testing.assert_allclose(photos[:, 0], PHOTO_VALUES, atol=1e-4)
-    np.testing.assert_allclose(texts[:5, 0], TEXT_VALUES, atol=1e-4)
+    np.testing.assert_allclose(photos[:, 0], [0.33327, -0.15307, 0.8672], atol=1e-4)
+    np.testing.assert_allclose(
+        texts[:5, 0], [-1.20231, -1.18679, -0.56941, -0.66504, -0.84503], atol=1e-4
+    )
 
 
 def test_a_model_file_holds_its_encoder(folders, tmp_path):
