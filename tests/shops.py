@@ -5,7 +5,7 @@ import pandas as pd
 
 NAMES = ["007", "7", "NA", "=1+1", "Zürich"]
 FEATURES = ["day", "price", "promo"]
-STEPS = 90
+STEPS = 100
 NOISE = 5.0
 
 

@@ -137,7 +137,10 @@ def _excel(path: Path, wanted: Sequence[str], sheet: str) -> pd.DataFrame:
         _limit(path, "bytes once unpacked", size, MAX_BYTES)
     try:
         with calamine.CalamineWorkbook.from_path(str(path)) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in book.sheet_names
+            }
     except calamine.CalamineError as error:
         raise ValueError(f"it is damaged, locked or not a workbook ({error})") from error
     if sheet and sheet not in sheets:

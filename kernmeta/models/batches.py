@@ -9,8 +9,8 @@ from jaxtyping import Float, Int
 from kernmeta.episodes import Examples
 
 MAX_SHOTS = 5000
-_SIZES = np.array([8, 24, 192, 512, 1024, 2048, MAX_SHOTS])
-_BATCH_ROWS = 1024
+_SIZES = np.array([8, 24, 56, 192, 512, 1024, 2048, MAX_SHOTS])
+_BATCH_NUMBERS = 2**22
 
 
 class Supports(NamedTuple):
@@ -29,12 +29,12 @@ def supports(x: np.ndarray, y: np.ndarray, owner: Int[np.ndarray, " n"], groups:
 
 
 def answer(
-    function: Callable[[Examples, np.ndarray], Float[np.ndarray, "batch queries k"]],
+    function: Callable[[Examples, np.ndarray, np.int32], Float[np.ndarray, "batch queries k"]],
     support: Supports,
     x: Float[np.ndarray, "m d"],
     owner: Int[np.ndarray, " m"],
 ) -> Float[np.ndarray, "m k"]:
-    """Calls `function(supports, queries)` on padded batches, and returns a row for each query.
+    """Calls `function(supports, queries, count)` on padded batches. Returns a row for each query.
 
     Groups are sorted into a few sizes of support. Their queries are cut into pieces of about that
     size, so solving again for each piece costs no more than answering it.
@@ -50,19 +50,29 @@ def answer(
         owners, width = owner[rows], max(16 if small else 32, shots)
         column = (np.arange(len(rows)) - np.searchsorted(owners, owners)) % width
         firsts = np.flatnonzero(column == 0)
-        batch = 1 if small else max(1, _BATCH_ROWS // max(shots, shots**2 // 128))
+        numbers = (shots + width) * x.shape[1] + shots * width
+        batch = 1 if small else max(1, _BATCH_NUMBERS // numbers)
         ends = np.append(firsts[1:], len(rows))
         for begin in range(0, len(firsts), batch):
-            pieces = np.minimum(np.arange(begin, begin + batch), len(firsts) - 1)
+            pieces = slice(begin, begin + batch)
             groups = owners[firsts[pieces], None]
             real = np.arange(shots) < support.counts[groups]
             known = np.where(real, starts[groups] + np.arange(shots), -1)
-            slots = firsts[pieces, None] + np.arange(width)
-            asked = rows[np.minimum(slots, ends[pieces, None] - 1)]
-            examples = Examples(support.x[known], support.y[known], real.astype(np.float32))
+            asked = rows[
+                np.minimum(firsts[pieces, None] + np.arange(width), ends[pieces, None] - 1)
+            ]
+            fields = support.x[known], support.y[known], real, x[asked]
+            *examples, queries = (_filled(field, batch) for field in fields)
+            found = function(Examples(*examples), queries, np.int32(len(asked)))
             places.append(asked)
-            answers.append(np.asarray(function(examples, x[asked])))
+            answers.append(np.asarray(found)[: len(asked)])
     result = np.empty((len(x), answers[0].shape[-1]), np.float32)
     for asked, found in zip(places, answers, strict=True):
         result[asked] = found
     return result
+
+
+def _filled(array: np.ndarray, length: int) -> np.ndarray:
+    whole = np.zeros((length, *array.shape[1:]), np.float32)
+    whole[: len(array)] = array
+    return whole

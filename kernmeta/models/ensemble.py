@@ -21,7 +21,7 @@ from kernmeta.training import devices
 FOLDS = 5
 # Each member gets a copy of the table. Past this size one member, trained longer, does as well.
 _ONE_MEMBER = 2**24
-_SHOTS = (0, 1, 2, 3, 5, 10, 24, 96)
+_SHOTS = (0, 1, 2, 3, 5, 10, 24, 56)
 _EPISODES, _MAX_EPISODES, _QUERIES = 300, 2000, 32
 
 
@@ -91,12 +91,17 @@ def _compiled(features: int, outputs: int) -> Callable:
         variance = jnp.ones((len(x), 1)) if mixed.variance is None else mixed.variance
         return jnp.concatenate([mixed.scores, neural.scores, variance], axis=1)
 
-    def mean(params: Members, span: Array, support: Examples, x: Array) -> Array:
+    def mean(params: Members, span: Array, support: Examples, x: Array, count: Array) -> Array:
         def add(member: Array, total: Array) -> Array:
             solve = functools.partial(one, jax.tree.map(lambda leaf: leaf[member], params))
-            if jax.default_backend() == "cpu":  # As quick, and batched LAPACK calls can deadlock.
-                return total + jax.lax.map(lambda pair: solve(*pair), (support, x))
-            return total + jax.vmap(solve)(support, x)
+            if jax.default_backend() != "cpu":
+                return total + jax.vmap(solve)(support, x)
+
+            # On a CPU a loop is as quick, skips the padding, and keeps LAPACK from deadlocking.
+            def piece(index: Array, total: Array) -> Array:
+                return total.at[index].add(solve(*jax.tree.map(lambda a: a[index], (support, x))))
+
+            return jax.lax.fori_loop(0, count, piece, total)
 
         zero = jnp.zeros((*x.shape[:2], 2 * outputs + 1))
         return jax.lax.fori_loop(span[0], span[1], add, zero) / (span[1] - span[0])

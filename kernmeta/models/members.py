@@ -47,7 +47,9 @@ def learners(features: int, classify: bool) -> Members:
         scales: Any = np.repeat([scale, 0.1 / features], [width, features])[None]
         kernel = kernels.linear(scales, per_feature=True) + kernels.constant(level)
         loss = "softmax" if classify else "square"
-        return kernel_learner(_beside(encoder), kernel, priors.linear(), loss, **more)
+        made = kernel_learner(_beside(encoder), kernel, priors.linear(), loss, **more)
+        # JAX keeps the traces of these, which are much of a second fit's time.
+        return made._replace(init=jax.jit(made.init), objective=jax.jit(made.objective))
 
     mixed = learner(mlp((_FACTORS,)), _FACTORS, 0.1, 0.3, strength=0.5, likelihood=not classify)
     neural = learner(mlp((_WIDTH, _WIDTH), "relu"), _WIDTH, 1.0, 1.0)
@@ -96,17 +98,24 @@ def train(
     # A group's likelihood is the product of each row's given its past, so it has no order to keep.
     source = index if classify else shuffled
     # The fixed effects get a normal prior, whose pull on a mean over rows fades with their number.
-    values = {"decay": 1 / (_EFFECT_VARIANCE * rows)}
+    # In time, the slopes stay independent: chance correlations mislead far past a support.
+    values = {"decay": 1 / (_EFFECT_VARIANCE * rows), "correlated": float(index.later is None)}
     short = max(1, 2 * steps // 5)
     runs = [
         Run(windows(*data, source, groups, _MIXED_SHOTS, _QUERIES), seed=number, values=values)
         for groups, number in zip(kept, seeds, strict=True)
     ]
-    first = (lambda decay: (mixed, _settling(short, decay)), runs, Plan(short))
+    first = (lambda **values: (mixed, _settling(short, **values)), runs, Plan(short))
 
+    # In time, a group has one past. So few episodes cannot both stop a member and judge it fairly.
+    stops = held_out if index.later is None else [*held_out[1:], held_out[0]]
     runs = [
-        Run(*(windows(*data, index, groups, _NEURAL_SHOTS, _QUERIES) for groups in parts), number)
-        for *parts, number in zip(kept, held_out, seeds, strict=True)
+        Run(
+            windows(*data, index, np.setdiff1d(groups, stop), _NEURAL_SHOTS, _QUERIES),
+            windows(*data, index, stop, _NEURAL_SHOTS, _QUERIES),
+            number,
+        )
+        for groups, stop, number in zip(kept, stops, seeds, strict=True)
     ]
     plan = Plan(**stopping(steps))
     second = (lambda: (neural, optax.adam(3e-3)), runs, plan)
@@ -125,16 +134,18 @@ def stopping(steps: int) -> dict[str, Any]:
     return {"steps": steps, "validate_every": every, "validation_episodes": 250, "patience": 6}
 
 
-def _settling(steps: int, decay: Array) -> optax.GradientTransformation:
+def _settling(steps: int, decay: Array, correlated: Array) -> optax.GradientTransformation:
     """Adam, slowing to a halt at the optimum. Variances are on a steeper scale than effects."""
 
-    def effects(params: PyTree) -> PyTree:
-        return jax.tree.map_with_path(lambda path, _: path[0].key == "prior", params)
+    def only(part: str) -> Callable[[PyTree], PyTree]:
+        return lambda params: jax.tree.map_with_path(lambda path, _: path[0].key == part, params)
 
+    erase = optax.stateless_with_tree_map(lambda update, now: jnp.where(correlated, update, -now))
     return optax.chain(
-        optax.add_decayed_weights(decay, effects),
+        optax.add_decayed_weights(decay, only("prior")),
         optax.adam(optax.cosine_decay_schedule(0.01, steps), b2=0.99),
-        optax.masked(optax.scale(5.0), effects),
+        optax.masked(optax.scale(5.0), only("prior")),
+        optax.masked(erase, only("encoder")),
     )
 
 

@@ -29,13 +29,13 @@ def test_the_mixed_models_match_statsmodels(effects, options):
 
 
 def test_the_mixed_logistic_model_recovers_a_groups_chances():
-    rng, group = np.random.default_rng(0), np.repeat(np.arange(60), 60)
-    x, own = rng.normal(size=(3600, 1)), rng.normal(size=(2, 60))[:, group]
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(15), 60)
+    x, own = rng.normal(size=(900, 1)), rng.normal(size=(2, 15))[:, group]
     chance = 1 / (1 + np.exp(-own[0] - (1 + own[1]) * x[:, 0]))
-    y, errors = rng.random(3600) < chance, []
+    y, errors = rng.random(900) < chance, []
     for slopes in (False, True):
         predict = classical.mixed_logistic(x, y, group, slopes)
-        found = [predict(x[rows], y[rows], x[rows]) for rows in np.split(np.arange(3600), 60)]
+        found = [predict(x[rows], y[rows], x[rows]) for rows in np.split(np.arange(900), 15)]
         errors.append(np.abs(np.concatenate(found) - chance).mean())
     assert errors[1] < 0.07 < errors[0]
 

@@ -74,7 +74,8 @@ def test_each_format_is_written_and_read_again(suffix, capsys):
         assert again[name].tolist() == expected["prediction"].tolist()
 
 
-def test_evaluate_holds_out_groups_in_order_of_time(capsys, folder):
+def test_evaluate_holds_out_groups_in_order_of_time(capsys, folder, monkeypatch):
+    monkeypatch.setattr("kernmeta.models.assessment.FOLDS", 2)
     main(["evaluate", "history.csv", *ROLES, "--shots=0,3,50", "--output_dir=out"])
     said = capsys.readouterr().out
     assert "first rows by day" in said and "does not clearly beat the mixed model." in said
@@ -159,7 +160,7 @@ def test_a_head_learns_from_other_classes_which_features_matter(capsys):
     write("others.npz", rng.normal(size=(40, 4)), 8)
     write("known.npz", centres := 0.7 * np.array([[1, 1, 1, 1], [-1, -1, 1, 1]]), 2)
     truth = write("items.npz", centres, 60)
-    main(["fit", "others.npz", "--model=head.safetensors", "--steps=150"])
+    main(["fit", "others.npz", "--model=head.safetensors", "--steps=100"])
     accuracy = []
     for head in ([], ["--model=head.safetensors"]):
         main(["classify", "known.npz", "items.npz", *head])

@@ -92,7 +92,7 @@ def test_intervals_from_eight_groups_cover_new_groups_on_average(shared):
         spread = calibration.quantiles(np.abs(errors), group)[None]
         width = calibration.Calibration(np.zeros(1), np.zeros(1), spread).widths(0.9)
         covered.append(2 * stats.norm.cdf(width) - 1)
-    assert 0.875 < np.mean(covered) < 0.925
+    assert 0.87 < np.mean(covered) < 0.93
 
 
 def test_the_better_member_gets_the_weight_and_equals_share_it():

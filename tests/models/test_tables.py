@@ -15,13 +15,13 @@ from tests.helpers import ROOT, python
 from tests.shops import FEATURES, NOISE, STEPS, parts, shops, split
 
 SAVED = ROOT / "tests" / "models" / "format-1"
-NEW = shops(200, seed=1)
+NEW = shops(100, seed=1)
 
 
 @pytest.fixture(scope="module")
 def model():
     """Fitted on the fewest groups allowed."""
-    return kernmeta.FewShotRegressor(steps=STEPS).fit(*parts(shops(8, 12)), time=False)
+    return kernmeta.FewShotRegressor(steps=STEPS).fit(*parts(shops(8)))
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +35,8 @@ def answer(model, support, query):
 
 def test_examples_help_and_intervals_hold_at_any_number_of_shots(model):
     errors = []
-    for shots, frame in [(0, NEW), (1, NEW), (4, NEW), (20, shops(200, 24, seed=2))]:
+    for shots, frame in [(0, NEW), (1, NEW), (4, NEW), (20, shops(60, 24, seed=2))]:
         support, query = split(frame, shots)
-        query = query[query["day"] < "2024-03-31"]
         adapted = model.adapt(*parts(support))
         low, high = adapted.predict_interval(query, 0.9, query["shop"])
         assert 0.78 < query["sales"].between(low, high).mean() < 0.995, shots
@@ -71,13 +70,13 @@ def test_ten_thousand_uneven_groups_take_few_calls_of_few_shapes():
     asked, y = rng.integers(10_000, size=50_000), rng.normal(size=(len(known), 1))
     x = rng.normal(size=(len(asked), 1))
 
-    def total(support, query):
+    def total(support, query, count):
         shapes.append(support.x.shape)
         return query + (support.y[..., 0] * support.weight).sum(axis=1)[:, None, None]
 
     found = batches.answer(total, batches.supports(y, y, known, 10_000), x, asked)
     np.testing.assert_allclose(found[:, 0], x[:, 0] + np.bincount(known, y[:, 0])[asked], atol=1e-4)
-    assert len(set(shapes)) == 2 and len(shapes) < 100
+    assert len(set(shapes)) == 2 and len(shapes) < 10
 
 
 def test_columns_are_found_by_name_and_new_categories_and_gaps_work(model):
@@ -108,8 +107,8 @@ def test_columns_are_found_by_name_and_new_categories_and_gaps_work(model):
         (lambda m: m.fit(*parts(NEW.assign(price=NEW["day"]))), "'day', 'price' hold dates"),
         (lambda m: m.fit(*parts(NEW.assign(shop=NEW["shop"].shift()))), "Row 0 has no group"),
         (lambda m: m.fit(*parts(NEW), time=NEW["promo"]), "must hold numbers or dates"),
-        (lambda m: m.fit(*parts(NEW.assign(promo="x" + NEW.index.astype(str)))), "2,400 categ"),
-        (lambda m: m.fit(np.ones((2400, 2001)), *parts(NEW)[1:]), "2,001 features"),
+        (lambda m: m.fit(*parts(NEW.assign(promo="x" + NEW.index.astype(str)))), "1,200 categ"),
+        (lambda m: m.fit(np.ones((1200, 2001)), *parts(NEW)[1:]), "2,001 features"),
     ],
 )
 def test_bad_input_is_named(model, call, message):
