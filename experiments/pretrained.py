@@ -33,7 +33,7 @@ class Flags:
     test_pictures: int = option(200, "The first so many of each test class.", minimum=6)
     train_pictures: int = option(30, "The first so many of each training class.", minimum=2)
     episodes: int = option(2000, "Episodes of photos.", minimum=1)
-    draws: int = option(10, "Draws of the labelled messages.", minimum=1)
+    draws: int = option(5, "Draws of the labelled messages.", minimum=1)
     steps: int = option(1000, "The most meta-steps for the head.", minimum=1)
     seed: int = option(0, "Fixes the episodes and the training.", minimum=0)
     data_dir: str = option("", "Holds mini_imagenet/{train,test}/ and banking77/{train,test}.csv.")
@@ -109,7 +109,7 @@ def text(flags: Flags) -> Iterator[tuple[str, dict[str, list[float]]]]:
         for rows, others in itertools.islice(drawn, flags.draws):
             support = _take(train, rows)
             # The rival alone is tuned, for each draw, and on more labels than a user would have.
-            candidates = (partial(_logistic, c) for c in (1, 3, 10, 30, 100, 300, 1000))
+            candidates = (partial(_logistic, c) for c in (3, 10, 30, 100, 300))
             tuned = max(candidates, key=lambda m: _accuracy(m, support, _take(train, others)))
             for name, method in zip(scores, (_ours(FewShotClassifier()), tuned), strict=True):
                 scores[name].append(_accuracy(method, support, test))

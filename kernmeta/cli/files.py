@@ -63,9 +63,9 @@ def write(
             name = f"new_{name}"
         frame[name] = pd.Series(values).reindex(frame.index)
     decimal = table.style.decimal or ","
-    dialect = (table.delimiter, decimal) if table.delimiter else (",", ".")
+    dialect = (table.delimiter.replace("\t", ","), decimal) if table.delimiter else (",", ".")
     if path is None:
         sys.stdout.write(sheets.delimited(frame, *dialect))
     else:
-        sheets.write(path, frame, dialect[0].replace("\t", ","), dialect[1])
+        sheets.write(path, frame, *dialect)
         note(f"Wrote {path}.")

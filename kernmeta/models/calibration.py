@@ -58,8 +58,7 @@ def weight(
 ) -> float:
     """The second prediction's best share: its lower quartile over resamples of the groups.
 
-    These groups also chose when its training stopped, which flatters it. So a clear lead takes all,
-    and a lead that may be luck takes little.
+    So a clear lead takes all, and a lead that may be luck leaves most to the first.
     """
     losses = np.stack([group_means(loss(first + w * (second - first), y), group) for w in _WEIGHTS])
     resamples = np.random.default_rng(seed).exponential(size=(losses.shape[1], _RESAMPLES))

@@ -164,7 +164,8 @@ class Columns:
         standard = np.where(missing, 0, (values - mean) * factor)
         if (far := np.abs(standard) > _FURTHEST).any():
             row, index = np.argwhere(far)[0]
-            cells.refuse(frame.iloc[:, place[index]], np.arange(len(frame)) == row, TOO_FAR)
+            cause = "which is far outside the training table's values. Correct or empty that cell"
+            cells.refuse(frame.iloc[:, place[index]], np.arange(len(frame)) == row, cause)
         return [standard, missing[:, gaps], *extra]
 
     def _plain(self, frame: pd.DataFrame) -> np.ndarray | None:
@@ -174,9 +175,6 @@ class Columns:
             if values.dtype.kind in "iuf":
                 return values.astype(float)
         return None
-
-
-TOO_FAR = "which is far outside the training table's values. Correct or empty that cell"
 
 
 def _indicators(column: pd.Series, shares: dict[str, float]) -> np.ndarray:

@@ -126,7 +126,7 @@ def fit(
     steps: int,
     seed: int,
 ) -> Ensemble:
-    """Each member leaves out a fifth of the groups, which stop its training and then judge it."""
+    """Each member leaves out a fifth of the groups, which then judge it."""
     rng = np.random.default_rng(seed)
     shuffled = histories(group, None, rng)
     index = shuffled if time is None else histories(group, time, rng)

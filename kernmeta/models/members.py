@@ -107,8 +107,8 @@ def train(
     ]
     first = (lambda **values: (mixed, _settling(short, **values)), runs, Plan(short))
 
-    # In time, a group has one past. So few episodes cannot both stop a member and judge it fairly.
-    stops = held_out if index.later is None else [*held_out[1:], held_out[0]]
+    # Groups that chose when to stop would flatter the member, so they are not those that judge it.
+    stops = [*held_out[1:], held_out[0]]
     runs = [
         Run(
             windows(*data, index, np.setdiff1d(groups, stop), _NEURAL_SHOTS, _QUERIES),
