@@ -6,6 +6,7 @@ An error names the row by its label in the column's index.
 import collections
 import datetime
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -40,7 +41,7 @@ _PLAIN = Style()
 
 def key(name: Any) -> str:
     """A column's name, regardless of case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(text(str(name)).split()).casefold()
 
 
 def places(wanted: Iterable[str], present: Sequence[Any], where: str = "The table") -> list[int]:
@@ -64,7 +65,7 @@ def places(wanted: Iterable[str], present: Sequence[Any], where: str = "The tabl
 def text(value: Any) -> str:
     """A cell as a name. A whole number reads alike as 7, 7.0 and "7"; a missing cell is empty."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())  # An accent has two spellings.
     if pd.isna(value):
         return ""
     if isinstance(value, datetime.date):

@@ -119,6 +119,10 @@ def test_kinds(words, kind):
     assert cells.kind(pd.Series(words.split())) == kind
 
 
+def test_an_accent_matches_however_it_is_stored():
+    assert cells.lookup(pd.Series(["Zu\u0308rich", "Zurich"]), ["Z\u00fcrich"]).tolist() == [0, -1]
+
+
 def test_periods_are_ordered_by_their_numbers():
     assert cells.ranks(pd.Series(["2024-W9", "2023-W52", "2024-W10"])).tolist() == [2, 1, 3]
     with pytest.raises(InputError, match="Q1 2024"):

@@ -34,13 +34,15 @@ def answer(model, support, query):
 
 
 def test_examples_help_and_intervals_hold_at_any_number_of_shots(model):
-    errors = []
+    errors, covered = [], []
     for shots, frame in [(0, NEW), (1, NEW), (4, NEW), (20, shops(60, 24, seed=2))]:
         support, query = split(frame, shots)
         adapted = model.adapt(*parts(support))
         low, high = adapted.predict_interval(query, 0.9, query["shop"])
-        assert 0.78 < query["sales"].between(low, high).mean() < 0.995, shots
+        covered.append(query["sales"].between(low, high).mean())
         errors.append(np.std(adapted.predict(query, query["shop"]) - query["sales"]))
+    # One draw of eight groups is luck; `test_parts.py` holds the average over draws to 90%.
+    assert min(covered) > 0.78 and np.mean(covered) < 0.98
     assert errors[0] > 2 * errors[1] > 2 * errors[2] and errors[3] < 2 * NOISE
 
 
