@@ -3,8 +3,8 @@ import ast
 from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
-ORDER = ["errors", "solution", "parameters", "linalg", "losses", "episodes", "storage", "datasets"]
-ORDER += ["kernels", "dual", "tasks", "encoders", "learners", "training", "models"]
+ORDER = ["errors", "solution", "parameters", "lapack", "linalg", "losses", "episodes", "storage"]
+ORDER += ["datasets", "kernels", "dual", "tasks", "encoders", "learners", "training", "models"]
 ORDER += ["reports", "cli", "__main__"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",

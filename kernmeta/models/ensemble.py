@@ -97,7 +97,7 @@ def _compiled(features: int, outputs: int) -> Callable:
             if jax.default_backend() != "cpu":
                 return total + jax.vmap(solve)(support, x)
 
-            # On a CPU a loop is as quick, skips the padding, and keeps LAPACK from deadlocking.
+            # On a CPU a loop is as quick, and it skips the padding.
             def piece(index: Array, total: Array) -> Array:
                 return total.at[index].add(solve(*jax.tree.map(lambda a: a[index], (support, x))))
 

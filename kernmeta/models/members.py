@@ -21,8 +21,7 @@ from kernmeta.training.sweeps import Build
 
 _WIDTH, _FACTORS = 40, 2
 _QUERIES = 16
-# Two batched LAPACK calls at once can deadlock XLA's CPU threads, and the two kinds train at once.
-# `linalg` solves up to 5 rows without LAPACK, so the neural kind must have no more shots than that.
+# `linalg` solves up to 5 rows without LAPACK, which suits the kind that takes more steps.
 _MIXED_SHOTS, _NEURAL_SHOTS = 8, 5
 _EFFECT_VARIANCE = 0.1
 

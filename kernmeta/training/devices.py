@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from kernmeta.errors import KernmetaError
+from kernmeta.errors import InputError, KernmetaError
 
 T = TypeVar("T")
 _BRIEF = contextvars.ContextVar("brief", default=False)
@@ -42,6 +43,32 @@ def brief() -> Iterator[None]:
         yield
     finally:
         _BRIEF.reset(token)
+
+
+def join(coordinator: str, processes: int, process_id: int) -> None:
+    """Meets the other processes of a run, if there are any. Call it before JAX computes anything.
+
+    Only "auto" asks the environment, or the cloud's metadata server, who they are.
+    """
+    if (not coordinator and (processes, process_id) == (1, 0)) or jax.distributed.is_initialized():
+        return
+    if coordinator != "auto" and not (
+        re.fullmatch(r".+:\d+", coordinator) and process_id < processes
+    ):
+        raise InputError(
+            "Several processes need --coordinator=HOST:PORT, and a --process_id below --processes."
+        )
+    given: dict[str, Any] = {
+        "coordinator_address": coordinator,
+        "coordinator_bind_address": coordinator,  # The default would listen on every interface.
+        "num_processes": processes,
+        "process_id": process_id,
+        "cluster_detection_method": "deactivate",
+    }
+    try:
+        jax.distributed.initialize(**{} if coordinator == "auto" else given)
+    except ValueError as error:
+        raise InputError(f"Found no cluster ({error}) Give --coordinator=HOST:PORT.") from error
 
 
 def cores() -> list[int]:
