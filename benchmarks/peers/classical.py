@@ -33,7 +33,7 @@ def _with_one(x: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(x)), x])
 
 
-def _tuned(model: object, grid: dict, scoring: str, *rows: np.ndarray) -> GridSearchCV:
+def _tuned(model: object, grid: object, scoring: str, *rows: np.ndarray) -> GridSearchCV:
     x, y, group = rows
     return GridSearchCV(model, grid, scoring=scoring, cv=GroupKFold(5)).fit(x, y, groups=group)
 
