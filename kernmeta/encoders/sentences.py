@@ -79,14 +79,16 @@ def _packed(texts: Sequence[list[int]]) -> Iterator[_Batch]:
     waiting: dict[int, list[int]] = {}
     for index, text in enumerate(texts):
         waiting.setdefault(len(text), []).append(index)
-    lengths = sorted(waiting)
+    lengths, total = sorted(waiting), sum(map(len, texts))
     while lengths:
         width = max(_MIN_WIDTH, 1 << (lengths[-1] - 1).bit_length())
         shape = max(1, budget // width), width
+        if total <= budget // 2:  # A text or two would be mostly padding.
+            shape = 1, max(16, 1 << (total - 1).bit_length())
         batch = _Batch(*(np.full(shape, fill, np.int32) for fill in (0, 0, -1)))
         for row in range(shape[0]):
             used = 0
-            while fitting := bisect.bisect_right(lengths, width - used):
+            while fitting := bisect.bisect_right(lengths, shape[1] - used):
                 length = lengths[fitting - 1]
                 index, place = waiting[length].pop(), (row, slice(used, used + length))
                 batch.tokens[place], batch.owners[place] = texts[index], index

@@ -20,7 +20,7 @@ from kernmeta.training import devices
 
 FOLDS = 5
 # Each member gets a copy of the table. Past this size one member, trained longer, does as well.
-_ONE_MEMBER = 2**24
+_ONE_MEMBER = 2**23
 _SHOTS = (0, 1, 2, 3, 5, 10, 24, 56)
 _EPISODES, _MAX_EPISODES, _QUERIES = 300, 2000, 32
 

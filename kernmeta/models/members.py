@@ -107,6 +107,7 @@ def train(
     first = (lambda **values: (mixed, _settling(short, **values)), runs, Plan(short))
 
     # Groups that chose when to stop would flatter the member, so they are not those that judge it.
+    # A lone member has so many that it does not matter.
     stops = [*held_out[1:], held_out[0]]
     runs = [
         Run(
