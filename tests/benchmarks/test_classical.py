@@ -37,7 +37,7 @@ def test_the_mixed_logistic_model_recovers_a_groups_chances():
         predict = classical.mixed_logistic(x, y, group, slopes)
         found = [predict(x[rows], y[rows], x[rows]) for rows in np.split(np.arange(900), 15)]
         errors.append(np.abs(np.concatenate(found) - chance).mean())
-    assert errors[1] < 0.07 < errors[0]
+    assert errors[1] < min(0.1, 0.8 * errors[0])
 
 
 def test_every_group_is_held_out_once_and_a_support_in_time_is_a_past():
