@@ -119,7 +119,7 @@ def text(flags: Flags) -> Iterator[tuple[str, dict[str, list[float]]]]:
 def main(arguments: Sequence[str]) -> None:
     flags = command.parse(Flags, __doc__, arguments)
     lines: list[list] = [["study", "method", "accuracy, %", "minus kernmeta's"]]
-    rows = []
+    rows: list[dict] = []
     for study in flags.studies:
         for name, scores in {"photos": photos, "text": text}[study](flags):
             found = {method: Evaluation("accuracy", np.array(s)) for method, s in scores.items()}
