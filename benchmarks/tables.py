@@ -72,7 +72,7 @@ def main(arguments: Sequence[str]) -> None:
         1e9 if sys.platform == "darwin" else 1e6
     )
     print(f"{len(frame):,} rows in {group.nunique():,} groups. Peak memory: {peak:.2f} GB.")
-    print(tables.markdown([["job", "seconds"], *map(list, seconds.items())]))
+    print(tables.markdown([("job", "seconds"), *seconds.items()]))
     figure, (panel,) = plots.panels(1)
     figure.subplots_adjust(left=0.65)
     panel.semilogx(list(seconds.values()), list(seconds), "o")

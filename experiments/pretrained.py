@@ -111,7 +111,8 @@ def text(flags: Flags) -> Iterator[tuple[str, dict[str, list[float]]]]:
             # The rival alone is tuned, for each draw, and on more labels than a user would have.
             candidates = (partial(_logistic, c) for c in (3, 10, 30, 100, 300))
             tuned = max(candidates, key=lambda m: _accuracy(m, support, _take(train, others)))
-            for name, method in zip(scores, (_ours(FewShotClassifier()), tuned), strict=True):
+            methods: list[Method] = [_ours(FewShotClassifier()), tuned]
+            for name, method in zip(scores, methods, strict=True):
                 scores[name].append(_accuracy(method, support, test))
         yield f"Banking77, {shots}-shot", scores
 

@@ -108,7 +108,7 @@ def _loss(predicted: np.ndarray, y: np.ndarray, classify: bool) -> float:
     return float(losses.mean())
 
 
-def ours(frame: pd.DataFrame, study: Study, **settings: int) -> dict[str, Any]:
+def ours(frame: pd.DataFrame, study: Study, **settings: Any) -> dict[str, Any]:
     """Our score, the mean over groups of the 90% intervals' coverage, and the time of a fit."""
     x, y, group, classify = _parts(frame, study)
     estimator = kernmeta.FewShotClassifier if classify else kernmeta.FewShotRegressor

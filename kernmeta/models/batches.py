@@ -63,7 +63,7 @@ def answer(
             ]
             fields = support.x[known], support.y[known], real, x[asked]
             *examples, queries = (_filled(field, batch) for field in fields)
-            found = function(Examples(*examples), queries, np.int32(len(asked)))
+            found = function(Examples._make(examples), queries, np.int32(len(asked)))
             places.append(asked)
             answers.append(np.asarray(found)[: len(asked)])
     result = np.empty((len(x), answers[0].shape[-1]), np.float32)

@@ -148,7 +148,7 @@ def fit(
     trained = members.train(x, y, index, shuffled, folds, steps, seed, compile_votes)
     params = jax.device_put(trained)
     rows = [(shots, *_calibrate(params, x, y, index, folds, shots, rng)) for shots in levels]
-    return Ensemble(params, Calibration(*map(np.float32, zip(*rows, strict=True))))
+    return Ensemble(params, Calibration._make(map(np.float32, zip(*rows, strict=True))))
 
 
 def _calibrate(
@@ -181,7 +181,7 @@ def _calibrate(
 
 def template(features: int, outputs: int, count: int) -> Members:
     """The shapes of the parameters of `count` members of each kind."""
-    rows = Examples(np.zeros((1, features), np.float32), np.zeros((1, outputs), np.float32))
+    rows = Examples._make([np.zeros((1, features)), np.zeros((1, outputs)), None])
 
     def init(keys: Array) -> Members:
         learners = members.learners(features, outputs > 1)

@@ -4,6 +4,7 @@ Untrained, every parameter is 0. Meta-training learns a metric, the prior's weig
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ LEARNER = kernel_learner(
 @functools.cache
 def untrained(features: int) -> PyTree:
     """The parameters that need no other classes."""
-    rows = Examples(np.zeros((2, features), np.float32), np.eye(2, dtype=np.float32))
+    rows: Any = Examples._make([np.zeros((2, features)), np.eye(2), None])
     shapes, _ = jax.eval_shape(lambda: LEARNER.init(jax.random.key(0), Episode(rows, rows)))
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), shapes)
 
@@ -83,7 +84,7 @@ def meta_train(
         **stopping(steps),
     )
     episodes, _ = next(evaluation.batches(validation, 1, seed, Stream.TEST))
-    scores = evaluation.predictions(LEARNER, trained, episodes).scores
+    scores: Any = evaluation.predictions(LEARNER, trained, episodes).scores
     scores, y = (np.reshape(a, (-1, a.shape[-1])) for a in (scores, np.asarray(episodes.query.y)))
     return jax.device_get(trained.params), calibration.power(scores, y, len(x) / 4)
 
@@ -104,7 +105,7 @@ def solve(
     extra = -len(x) % step
     fields = x, np.eye(len(counts))[labels], weight
     support = (np.pad(np.float32(a), [(0, extra)] + [(0, 0)] * (a.ndim - 1)) for a in fields)
-    adapted, info = _compiled()[0](params, {}, Examples(*support))
+    adapted, info = _compiled()[0](params, {}, Examples._make(support))
     if not np.isfinite(info.gap):
         raise NumericalError("The examples could not be fitted. Look for huge features.")
     return adapted

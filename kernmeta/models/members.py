@@ -90,7 +90,7 @@ def train(
     """
     rows, classify = len(x), y.shape[1] > 1
     mixed, neural = learners(x.shape[1], classify)
-    data = jax.device_put((padded(x), padded(y)))
+    data = jax.device_put(padded(x)), jax.device_put(padded(y))
     kept = [np.setdiff1d(np.arange(len(index.counts)), groups) for groups in held_out]
     seeds = [seed * len(kept) + member for member in range(len(kept))]
 
