@@ -90,7 +90,7 @@ def train(
     """
     rows, classify = len(x), y.shape[1] > 1
     mixed, neural = learners(x.shape[1], classify)
-    data = jax.device_put((padded(x), padded(y)))
+    data = jax.device_put(padded(x)), jax.device_put(padded(y))
     kept = [np.setdiff1d(np.arange(len(index.counts)), groups) for groups in held_out]
     seeds = [seed * len(kept) + member for member in range(len(kept))]
 
@@ -107,6 +107,7 @@ def train(
     first = (lambda **values: (mixed, _settling(short, **values)), runs, Plan(short))
 
     # Groups that chose when to stop would flatter the member, so they are not those that judge it.
+    # A lone member has so many that it does not matter.
     stops = [*held_out[1:], held_out[0]]
     runs = [
         Run(
