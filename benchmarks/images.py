@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -73,7 +74,7 @@ def _drawing(episodes: Tasks, block: int, batch: int) -> Callable[[], PyTree]:
     """A call that draws one block's episodes, as the trainer does."""
 
     def draw(data: PyTree) -> PyTree:
-        one = partial(streams.draw, episodes.sample, data, Stream.TRAINING.origin(0))
+        one = partial(streams.draw, episodes.sample, data, jnp.asarray(Stream.TRAINING.origin(0)))
         both = jax.vmap(jax.vmap(one, (None, 0)), (0, None))
         return devices.shard(both(np.arange(block), np.arange(batch)), axis=1)
 
@@ -89,7 +90,8 @@ def _peers(
 
     case, device, calls = CASES[name], harness.torch_device(), {}
     value, grads, rows = harness.objective(learner, start, *drawn)
-    batch = steps.Batch(*(torch.tensor(a, device=device) for a in rows[:2]), 5 * case.ways)
+    x, y = (torch.tensor(a, device=device) for a in rows[:2])
+    batch = steps.Batch(x, y, 5 * case.ways)
     sample = partial(
         steps.classes, torch.tensor(table, device=device), len(rows.x), case.ways, 5, 5
     )

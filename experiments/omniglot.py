@@ -2,7 +2,7 @@
 
 import dataclasses
 
-import numpy as np
+import jax.numpy as jnp
 
 from kernmeta import Episode, Evaluation, Examples, Learner, Trained, datasets
 from kernmeta.cli import classifying, running
@@ -34,7 +34,7 @@ def study(s: OmniglotSettings) -> Study:
 
     def further(learner: Learner, trained: Trained) -> dict[str, Evaluation]:
         x = classifying.inputs(s, found, runs.reshape(-1, *runs.shape[3:]))
-        x, y = x.reshape(20, 2, 20, *x.shape[1:]), np.tile(np.eye(20, dtype=np.float32), (20, 1, 1))
+        x, y = x.reshape(20, 2, 20, *x.shape[1:]), jnp.tile(jnp.eye(20), (20, 1, 1))
         scores = evaluate_episodes(
             learner, trained, Episode(Examples(x[:, 0], y), Examples(x[:, 1], y))
         )

@@ -1,5 +1,6 @@
 """Examples, episodes and the distributions that they are drawn from."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -103,7 +104,8 @@ def split(rows: Examples, shots: int) -> Episode:
     return Episode(jax.tree.map(lambda a: a[:shots], rows), jax.tree.map(lambda a: a[shots:], rows))
 
 
-class Lookup(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Lookup:
     """A sampler of `data = (index, table)` that first picks rows of the table, then prepares them.
 
     The trainer can so leave a large table on the host, or embed each of its rows just once.
@@ -115,7 +117,7 @@ class Lookup(NamedTuple):
     """
 
     pick: Callable[[PyTree, PRNGKeyArray], Episode]
-    prepare: Callable[[Array], Array] = jnp.asarray
+    prepare: Callable[[Any], Array] = jnp.asarray
     augment: Callable[[Array, PRNGKeyArray], Array] | None = None
 
     def __call__(self, data: tuple[PyTree, Array], key: PRNGKeyArray) -> Episode:

@@ -1,11 +1,12 @@
 """The study that every experiment on classes of images makes of its three splits."""
 
 import itertools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from kernmeta import encoders, tasks
 from kernmeta.cli.experiment import Models, Study
@@ -30,7 +31,7 @@ def tied_to_ways(s: ClassSettings) -> bool:
     """Whether the method's parameters depend on the number of classes."""
 
     def shapes(ways: int) -> list:
-        rows = Examples(np.eye(4, 1, dtype=np.float32), np.eye(4, ways, dtype=np.float32))
+        rows = Examples(jnp.eye(4, 1), jnp.eye(4, ways))
         learner = s.learner(True, encoders.identity())
         found = jax.eval_shape(lambda: learner.init(jax.random.key(0), Episode(rows, rows)))
         return [x.shape for x in jax.tree.leaves(found)]
@@ -39,7 +40,7 @@ def tied_to_ways(s: ClassSettings) -> bool:
 
 
 def _episodes(
-    splits: Splits, split: str, ways: int, shots: int, queries: int, **rest: object
+    splits: Splits, split: str, ways: int, shots: int, queries: int, **rest: Any
 ) -> Tasks:
     if ways * (shots + queries) > _MAX_ROWS:
         raise InputError(
@@ -47,9 +48,8 @@ def _episodes(
             "an episode. Ask for fewer."
         )
     try:
-        return tasks.images(
-            *getattr(splits, split), ways=ways, shots=shots, queries=queries, **rest
-        )  # type: ignore[arg-type]
+        pixels, labels = getattr(splits, split)
+        return tasks.images(pixels, labels, ways=ways, shots=shots, queries=queries, **rest)
     except InputError as error:
         raise InputError(f"In the {split} split: {error}") from None
 
@@ -95,15 +95,14 @@ def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
     )
 
 
-def inputs(
-    s: ClassSettings, study: Study, x: Float[np.ndarray, "n h w c"]
-) -> Float[np.ndarray, "n ..."]:
+def inputs(s: ClassSettings, study: Study, x: Float[Array, "n h w c"]) -> Float[Array, "n ..."]:
     """Other images as the study's learner takes them: embedded, if its encoder is frozen."""
     if study.pretrained is None or s.finetune:
         return x
     params, state, _ = study.pretrained
     model = Trained({"encoder": params}, state["encoder"])
-    return embed_rows(methods.pretraining(s.network()), model, x) - state["centre"]
+    z = embed_rows(methods.pretraining(s.network()), model, np.asarray(x))
+    return jnp.asarray(z - state["centre"])
 
 
 def plot(s: ClassSettings, study: Study, models: Models) -> "Figure":

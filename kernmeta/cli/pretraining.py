@@ -22,8 +22,8 @@ from kernmeta.training import Trained, train
 from kernmeta.training.embedding import embed_rows
 
 # The flags that the encoder depends on.
-_FLAGS = ("encoder", "widths", "average", "dtype", "activation", "activate_output")
-_FLAGS += ("shift", "flip", "jitter", "warp", "pretrain_rate", "pretrain_crop", "pretrain_seed")
+_FLAGS = ["encoder", "widths", "average", "dtype", "activation", "activate_output"]
+_FLAGS += ["shift", "flip", "jitter", "warp", "pretrain_rate", "pretrain_crop", "pretrain_seed"]
 _IMAGES, _WAYS = 128, 32
 
 

@@ -92,7 +92,7 @@ class _Normalized(nn.Module):
 
 def _filters(module: nn.Module, name: str, start: Any, shape: tuple[int, ...]) -> Array:
     # `param` would trace the initialiser again in every call, just to check a shape.
-    w = module.get_variable("params", name)
+    w: Array | None = module.get_variable("params", name)
     if w is not None and w.shape != shape:
         raise InputError(f"The encoder takes {w.shape[2]} channels, but x has {shape[2]}.")
     return module.param(name, start, shape) if w is None else w

@@ -5,7 +5,7 @@ XLA's own CPU convolution uses one core, and its weight gradient is up to 100 ti
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 
 def convolve(x: Maps, w: Filters, stride: int = 1, border: int = 0) -> Maps:
     """Correlates `x`, with `border` zeros around it, with the filters `w`."""
-    options = {"stride": stride, "border": border}
+    options: dict[str, Any] = {"stride": stride, "border": border}
     return lax.platform_dependent(
         x, w, cpu=partial(_by_products, **options), default=partial(native, **options)
     )

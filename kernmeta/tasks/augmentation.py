@@ -51,7 +51,7 @@ class Augmentation:
         places = [jnp.arange(side) for side in size]
         if self.warp:
             matrix = jnp.eye(2) + self.warp * signed[2:6].reshape(2, 2)
-            x = _warped(x, *places, matrix, signed[:2] * play / 2)
+            x = _warped(x, places[0], places[1], matrix, signed[:2] * play / 2)
         elif play.any():
             for axis, start in enumerate((draws[:2] * (play + 1)).astype(int) - self.shift):
                 x = _lines(x, start + places[axis], axis)
@@ -75,7 +75,8 @@ def _warped(x: Image, rows: Array, columns: Array, matrix: Array, offset: Array)
         corner = jnp.clip(place, 0, sides - 2).astype(int)
         near = lax.dynamic_slice(x, (*corner, 0), (2, 2, x.shape[2]), allow_negative_indices=False)
         shares = [jnp.maximum(1 - abs(place - corner - step), 0) for step in (0, 1)]
-        return sum(shares[i][0] * shares[j][1] * near[i, j] for i in (0, 1) for j in (0, 1))
+        top, bottom = (shares[0][1] * near[i, 0] + shares[1][1] * near[i, 1] for i in (0, 1))
+        return shares[0][0] * top + shares[1][0] * bottom
 
     sides = np.array(x.shape[:2])
     return jax.vmap(jax.vmap(pixel, (None, 0)), (0, None))(rows, columns)

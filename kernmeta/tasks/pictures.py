@@ -1,7 +1,7 @@
 """Episodes of images, which stay bytes until they are drawn."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,12 +41,13 @@ def _checked(pixels: ArrayLike, axes: str) -> np.ndarray:
     return pixels
 
 
-def scaled(pixels: UInt8[Array, "..."]) -> Float[Array, "..."]:
+def scaled(pixels: UInt8[ArrayLike, "..."]) -> Float[Array, "..."]:
     """Bytes as inputs from 0 to 1."""
-    return pixels.astype(jnp.float32) / 255
+    return jnp.asarray(pixels, jnp.float32) / 255
 
 
-class _Smoothed(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Smoothed:
     pick: Callable[[PyTree, PRNGKeyArray], Episode]
     share: float
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ def embed_rows(
     learner: Learner,
     trained: Model,
     table: Shaped[np.ndarray, "n ..."],
-    prepare: Callable[[Array], Array] = jnp.asarray,
+    prepare: Callable[[Any], Array] = jnp.asarray,
     wanted: Int[np.ndarray, " m"] | None = None,
 ) -> Float[np.ndarray, "n d"]:
     """The embeddings of `prepare(table)`, or zeros for rows that are not `wanted`.
@@ -56,7 +57,7 @@ def embed_episodes(learner: Learner, trained: Model, episodes: Episode) -> tuple
         return learner, episodes
     x = np.concatenate([support.x, query.x], axis=1)
     z = embed_rows(learner, trained, x.reshape(-1, *x.shape[2:])).reshape(*x.shape[:2], -1)
-    seen, unseen = np.split(z, [support.x.shape[1]], axis=1)
+    seen, unseen = jnp.split(z, [support.x.shape[1]], axis=1)
     return parts.head, Episode(support._replace(x=seen), query._replace(x=unseen))
 
 

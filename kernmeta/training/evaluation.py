@@ -130,8 +130,8 @@ def batches(
         yield draw(feed.draw, data, origin, np.arange(start, start + size))
 
 
-def first_episodes(tasks: Tasks, count: int, seed: int) -> Episode:
-    """A few of the episodes that a test begins with, as NumPy arrays for plots."""
+def first_episodes(tasks: Tasks, count: int, seed: int) -> PyTree:
+    """A few of the episodes that a test begins with, as an `Episode` of NumPy arrays for plots."""
     drawn = [jax.device_get(batch) for batch, _ in batches(tasks, count, seed, Stream.TEST)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *drawn)
 
@@ -165,8 +165,8 @@ def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode)
     return jax.vmap(predict)(episodes)
 
 
-def predictions(learner: Learner, trained: Model, episodes: Episode) -> Prediction:
-    """The predictions for the queries of a few episodes, as NumPy arrays for plots."""
+def predictions(learner: Learner, trained: Model, episodes: Episode) -> PyTree:
+    """The `Prediction` for the queries of a few episodes, as NumPy arrays for plots."""
     learner, episodes = embed_episodes(learner, trained, episodes)
     predict = devices.jit(_predict, once=True, static_argnums=0)
     return jax.device_get(predict(learner, trained.params, trained.state, episodes))

@@ -1,13 +1,13 @@
 """Gets a data set to the devices: all at once if it fits, or else the rows that a call needs."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from kernmeta.episodes import Episode, Lookup, Tasks
 from kernmeta.training import devices, streams
@@ -25,14 +25,15 @@ def placed(tasks: Tasks) -> Tasks:
     return tasks if _streamed(tasks) else tasks._replace(data=devices.replicate(tasks.data))
 
 
-class _Draw(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Draw:
     """`streams.draw`. Streamed, the table holds just the rows of some steps' episodes."""
 
     sample: Callable
     streamed: bool
 
     def __call__(
-        self, data: PyTree, origin: Array, step: ArrayLike, task: ArrayLike
+        self, data: PyTree, origin: Array, step: Array | int, task: Array | int
     ) -> tuple[Episode, PRNGKeyArray]:
         if not (self.streamed and isinstance(self.sample, Lookup)):
             return streams.draw(self.sample, data, origin, step, task)
