@@ -22,3 +22,8 @@ if jaxlib.version.__version_info__ < (0, 11):  # Its older code generator takes 
 
 def pytest_unconfigure():
     _cache.cleanup()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or one worker would end by waiting for it."""
+    items.sort(key=lambda item: item.path.name != "test_devices.py")

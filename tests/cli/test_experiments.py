@@ -74,16 +74,19 @@ def test_a_different_run_never_overwrites_and_a_longer_one_may_extend(tmp_path):
         flags = [*TINY, "--method=common_mean", "--schedule=constant", f"--output_dir={tmp_path}"]
         return running.run(sine.EXPERIMENT, [*flags, *more]).summary
 
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
     assert run() == run()
     assert run("--steps=25")["steps"] == 25
     for checkpoint in tmp_path.glob("checkpoint-*"):
         checkpoint.unlink()
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = contents()
     with pytest.raises(InputError, match="noisy is False there, True here"):
         run("--steps=25", "--noisy")
     with pytest.raises(InputError, match="steps is 25 there, 20 here"):
         run()
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert contents() == before
     (tmp_path / "results.json").write_text("[1]")
     with pytest.raises(InputError, match="is not kernmeta's"):
         run()

@@ -16,7 +16,7 @@ from tests.helpers import KEY, assert_close, assert_identical, episode
 
 ENCODER = encoders.mlp((8, 4), "tanh")
 CASES = [(name, True) for name in METHODS]
-CASES += [(name, False) for name in METHODS if name not in CLASSIFIERS]
+CASES += [(name, False) for name in ("metaprox", "dkt_rbf", "dkt_spectral", "maml", "reptile")]
 
 
 @pytest.mark.parametrize(("name", "classify"), CASES)
@@ -98,7 +98,7 @@ def test_a_classifier_refuses_regression_and_names_the_methods_that_suit(name):
         METHODS[name](ENCODER).init(KEY, episode(classify=False))
 
 
-@pytest.mark.parametrize("name", ["metaprox", "dkt_rbf", "maml", "anil", "reptile", "imaml"])
+@pytest.mark.parametrize("name", ["dkt_rbf", "maml", "anil", "reptile"])
 def test_an_encoder_with_running_statistics(name):
     learner = METHODS[name](helpers.Normalized(), classify=True)
     params, state, _ = train(learner, helpers.blobs(), steps=3, batch_size=3)

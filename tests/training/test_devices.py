@@ -12,7 +12,7 @@ from tests.training import on_devices
 
 def result(devices, *arguments):
     environment = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    done = python("-m", "tests.training.on_devices", *arguments, **environment)
+    done = python(on_devices.__file__, *arguments, **environment)
     assert done.returncode == 0, done.stderr
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
 
