@@ -18,7 +18,7 @@ from benchmarks import harness
 from benchmarks.harness import Row
 from kernmeta import Learner, Tasks, encoders, methods, tasks
 from kernmeta.tasks import Augmentation
-from kernmeta.training import devices, streams
+from kernmeta.training import devices, step, streams
 from kernmeta.training.streams import Stream
 
 
@@ -75,8 +75,7 @@ def _drawing(episodes: Tasks, block: int, batch: int) -> Callable[[], PyTree]:
 
     def draw(data: PyTree) -> PyTree:
         one = partial(streams.draw, episodes.sample, data, jnp.asarray(Stream.TRAINING.origin(0)))
-        both = jax.vmap(jax.vmap(one, (None, 0)), (0, None))
-        return devices.shard(both(np.arange(block), np.arange(batch)), axis=1)
+        return step.draw_block(one, jnp.arange(block), batch)
 
     return partial(devices.jit(draw), devices.replicate(episodes.data))
 

@@ -54,7 +54,7 @@ def _episodes(
         raise InputError(f"In the {split} split: {error}") from None
 
 
-def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
+def study(s: ClassSettings, splits: Splits) -> Study:
     """Everything is checked before any training, pre-training included."""
     if s.finetune and not s.pretrain:
         raise InputError("--finetune needs --pretrain.")
@@ -71,12 +71,12 @@ def study(s: ClassSettings, splits: Splits, note: str = "") -> Study:
     shown = next(iter(tests.values())), np.unique(splits.test.labels)
 
     first = pretrain(s, splits) if s.pretrain else None
-    encoder = first and first.encoder
+    encoder, note = first and first.encoder, ""
     if first and not s.finetune:
         train = with_table(train, first.features("train"))
         validation = with_table(validation, first.features("validation"))
         tests = {name: with_table(test, first.features("test")) for name, test in tests.items()}
-        encoder, note = encoders.identity(), f"The encoder is pre-trained, and frozen. {note}"
+        encoder, note = encoders.identity(), "The encoder is pre-trained, and frozen."
     if s.method_options()["transductive"]:
         note = f"Transductive: a query's scores depend on the other queries. {note}"
     test = tests.pop(next(iter(tests)))

@@ -69,12 +69,11 @@ def pretrain(s: ClassSettings, splits: Splits) -> Pretrained:
             validation_episodes=400,
         )
 
+    model = storage.checksum(storage.flatten(trained[:2]))
+
     @functools.cache
     def embeddings(split: str) -> np.ndarray:
-        pixels, model = (
-            getattr(splits, split).pixels,
-            storage.checksum(storage.flatten(trained[:2])),
-        )
+        pixels = getattr(splits, split).pixels
         rows = functools.partial(embed_rows, learner, trained, pixels, scaled)
         if jax.process_count() > 1:  # All processes must take part, whatever their caches hold.
             return rows()

@@ -44,20 +44,18 @@ def read_folder(
     """
     folder = Path(folder).expanduser()
     found = pictures.by_class(folder)
-    places = {name: _SPLIT_NAMES.get(name.lower()) for name in found}
-    if len(places) < 2 or None in places.values():
+    if len(found) < 2 or not all(name.lower() in _SPLIT_NAMES for name in found):
         parts = [{name: found[name] for name in part} for part in split_classes(found, ways, seed)]
         return read_splits((folder.resolve(), ways, seed), parts, Format(size, channels))
-    named = [
-        pictures.by_class(folder / name) for name in sorted(found, key=lambda n: places[n] or 0)
-    ]
-    if sorted(places.values()) != [0, 1, 2]:  # type: ignore[type-var]
-        refuse_overlap(dict(zip(sorted(found, key=lambda n: places[n] or 0), named, strict=True)))
+    ordered = sorted(found, key=lambda name: _SPLIT_NAMES[name.lower()])
+    named = {name: pictures.by_class(folder / name) for name in ordered}
+    if [_SPLIT_NAMES[name.lower()] for name in ordered] != [0, 1, 2]:
+        refuse_overlap(named)
         raise InputError(
             f"{folder} has the splits {', '.join(found)}, but needs train, val and test. Add the "
             "missing one, or put all class folders side by side to have them split."
         )
-    return read_splits(folder.resolve(), named, Format(size, channels))
+    return read_splits(folder.resolve(), list(named.values()), Format(size, channels))
 
 
 def split_classes(names: Collection[str], ways: int, seed: int) -> list[list[str]]:

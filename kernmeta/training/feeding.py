@@ -87,11 +87,8 @@ class Prefetcher:
         self._streamed = feeds[0].draw.streamed
         if self._streamed and len(feeds) == 1:  # Runs that share a table still need other rows.
             feeds = [feeds[0]] * len(origins)
-        self._runs, self._block, self._tasks = (
-            list(zip(feeds, origins, strict=False)),
-            block,
-            batch_size,
-        )
+        self._runs = list(zip(feeds, origins, strict=False))
+        self._block, self._tasks = block, batch_size
         self._ready: dict[int, Future] = {}
         self._pool = ThreadPoolExecutor(1)
 
@@ -112,5 +109,5 @@ class Prefetcher:
 
     def _request(self, stream: Stream, *span: int) -> Future:
         # Rows are picked here and now: from the thread, that would wait behind the running step.
-        picked = [(feed, feed.rows(origins[stream], *span)) for feed, origins in self._runs]
-        return self._pool.submit(lambda: [feed.fetch(rows) for feed, rows in picked])
+        wanted = [(feed, feed.rows(origins[stream], *span)) for feed, origins in self._runs]
+        return self._pool.submit(lambda: [feed.fetch(rows) for feed, rows in wanted])

@@ -62,6 +62,16 @@ def meta_step(
     return Carry(optax.apply_updates(carry.params, updates), state, optimizer_state, tally), losses
 
 
+def draw_block(
+    draw: Callable[[Array, Array], tuple[Episode, PRNGKeyArray]],
+    steps: Int[Array, " block"],
+    batch_size: int,
+) -> tuple[Episode, PRNGKeyArray]:
+    """`draw(step, task)` for every task of these steps, with the tasks spread over the devices."""
+    both = jax.vmap(jax.vmap(draw, in_axes=(None, 0)), in_axes=(0, None))
+    return devices.shard(both(steps, jnp.arange(batch_size)), axis=1)
+
+
 def advance(
     learner: Learner,
     optimizer: optax.GradientTransformation,
@@ -80,8 +90,7 @@ def advance(
     bit for bit. A NaN persists, so one check at the end stands for a check in every step.
     """
     first = start - start % block
-    draw_block = jax.vmap(jax.vmap(draw, in_axes=(None, 0)), in_axes=(0, None))
-    drawn = devices.shard(draw_block(first + jnp.arange(block), jnp.arange(batch_size)), axis=1)
+    drawn = draw_block(draw, first + jnp.arange(block), batch_size)
 
     def step(index: Array, last: tuple[Carry, Array]) -> tuple[Carry, Array]:
         return meta_step(learner, optimizer, last[0], *jax.tree.map(lambda x: x[index], drawn))
