@@ -109,7 +109,8 @@ def _evaluate(
 ) -> Evaluation:
     variables = devices.replicate((trained.params, trained.state))
     score = devices.jit(_score, static_argnums=0)
-    results = [score(learner, *variables, *batch) for batch in drawn]
+    # One program at a time: CPU devices that wait on each other in two at once can deadlock.
+    results = [jax.device_get(score(learner, *variables, *batch)) for batch in drawn]
     scores, converged = (np.concatenate(part)[:episodes] for part in zip(*results, strict=True))
     if (bad := np.flatnonzero(~np.isfinite(scores))).size:
         raise NumericalError(
@@ -127,7 +128,7 @@ def batches(
     feed, origin, draw = Feed(tasks), stream.origin(seed), devices.jit(_draw, static_argnums=0)
     for start in range(0, episodes, size):
         data = feed.fetch(feed.rows(origin, start, size, 1))
-        yield draw(feed.draw, data, origin, np.arange(start, start + size))
+        yield jax.block_until_ready(draw(feed.draw, data, origin, np.arange(start, start + size)))
 
 
 def first_episodes(tasks: Tasks, count: int, seed: int) -> PyTree:
