@@ -26,7 +26,7 @@ from kernmeta.training.step import Carry
 from kernmeta.training.stepper import Stepper
 
 Row = dict[str, Any]
-_PACKAGES = ("jax", "torch", "qpth", "cvxpylayers", "higher", "gpytorch")
+_PACKAGES = ("jax", "numpy", "torch", "qpth", "cvxpylayers", "higher", "gpytorch", "cyanure", "skglm")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Flags:
     def has(self, *packages: str) -> bool:
         """Whether a peer that needs these packages takes part."""
         return self.peers and all(importlib.util.find_spec(name) for name in ("torch", *packages))
+
+    def finds(self, package: str) -> bool:
+        """The same, for a peer that does not need PyTorch."""
+        return self.peers and importlib.util.find_spec(package) is not None
 
 
 def torch_device() -> str:

@@ -15,29 +15,27 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from kernmeta import Evaluation
-from kernmeta.cli import command, summaries
+from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
 from kernmeta.datasets import cache, pictures
 from kernmeta.datasets.tables import read_table
 from kernmeta.encoders.pretrained import PHOTOS, TEXT, pretrained
 from kernmeta.models import FewShotClassifier
-from kernmeta.reports import tables
+from kernmeta.reports import plots, tables
 
 Features = tuple[np.ndarray, np.ndarray]
 Method = Callable[[np.ndarray, np.ndarray], Callable[[np.ndarray], np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(summaries.Flags):
     studies: tuple[str, ...] = option(("photos", "text"), "Which.", choices=("photos", "text"))
     test_pictures: int = option(200, "The first so many of each test class.", minimum=6)
     train_pictures: int = option(30, "The first so many of each training class.", minimum=2)
     episodes: int = option(2000, "Episodes of photos.", minimum=1)
     draws: int = option(5, "Draws of the labelled messages.", minimum=1)
     steps: int = option(1000, "The most meta-steps for the head.", minimum=1)
-    seed: int = option(0, "Fixes the episodes and the training.", minimum=0)
     data_dir: str = option("", "Holds mini_imagenet/{train,test}/ and banking77/{train,test}.csv.")
-    output_dir: str = option("", "Where to write; by default under runs/.")
 
 
 def _embedded(name: str, split: str, items: Sequence, labels: Sequence[str]) -> Features:
@@ -117,8 +115,7 @@ def text(flags: Flags) -> Iterator[tuple[str, dict[str, list[float]]]]:
         yield f"Banking77, {shots}-shot", scores
 
 
-def main(arguments: Sequence[str]) -> None:
-    flags = command.parse(Flags, __doc__, arguments)
+def work(flags: Flags) -> summaries.Report:
     lines: list[list] = [["study", "method", "accuracy, %", "minus kernmeta's"]]
     rows: list[dict] = []
     for study in flags.studies:
@@ -130,10 +127,13 @@ def main(arguments: Sequence[str]) -> None:
                 rows[-1] |= {"mean": e.mean, "ci95": e.ci95, "episodes": e.episodes}
                 cells = (tables.interval(100 * x.mean, x.ci95 and 100 * x.ci95) for x in (e, gain))
                 lines.append([name, method, *cells])
-    dots = {"accuracy": {f"{row['study']}: {row['method']}": row["mean"] for row in rows}}
-    summaries.write("pretrained", flags, rows[0] | {"rows": rows}, lines, dots)
+    dots = plots.dots("accuracy", {f"{row['study']}: {row['method']}": row["mean"] for row in rows})
+    first = rows[0]
+    headline = first["method"], "accuracy", first["mean"], first["episodes"], flags.steps
+    return summaries.Report(*headline, lines, {"results": dots}, {"rows": rows}, first["ci95"])
 
+
+STUDY = summaries.Study(__file__, __doc__, Flags, work)
 
 if __name__ == "__main__":
-    command.cache_compilations()
-    command.execute(main)
+    STUDY.main()

@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 class QmulSettings(ImageSettings):
     out_of_range: bool = option(False, "Train on yaws up to 90 degrees, and test on all to 180.")
     hold_out: bool = option(True, "Keep 4 of the 24 training subjects for validation.")
+    size: int = option(100, "The side of an image, in pixels.", minimum=8, below=101)
     channels: int = option(1, "Copies of the grey image that the encoder gets.", choices=(1, 3))
 
 
 def study(s: QmulSettings) -> Study:
-    train, validation, test = (x.repeat(s.channels, -1) for x in datasets.read_qmul(s.data_dir))
+    faces = datasets.read_qmul(s.data_dir, s.size)
+    train, validation, test = (x.repeat(s.channels, -1) for x in faces)
     queries = s.queries or max(19 - s.shots, 1)
     episodes = functools.partial(tasks.head_poses, shots=s.shots, queries=queries)
     if not s.hold_out:

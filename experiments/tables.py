@@ -16,9 +16,10 @@ import pandas as pd
 
 import kernmeta
 from benchmarks.peers import classical
-from kernmeta.cli import command, summaries
+from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
 from kernmeta.errors import InputError, require
+from kernmeta.reports import plots
 
 FOLDS = 4
 
@@ -63,12 +64,10 @@ STUDIES["dietox_in_time"] = STUDIES["dietox"]._replace(time="Time")
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(summaries.Flags):
     tables: tuple[str, ...] = option(tuple(STUDIES), "Which to run.", choices=STUDIES)
     steps: int = option(1000, "The most meta-steps for a member.", minimum=1)
-    seed: int = option(0, "Fixes our fits. The folds and supports never change.", minimum=0)
     data_dir: str = option("", "The folder that holds school/ and parkinsons_telemonitoring/.")
-    output_dir: str = option("", "Where to write; by default under runs/.")
 
 
 class Fold(NamedTuple):
@@ -150,8 +149,7 @@ def rivals(frame: pd.DataFrame, study: Study) -> dict[str, float]:
     return {name: float(np.mean(values)) for name, values in losses.items()}
 
 
-def main(arguments: Sequence[str]) -> None:
-    flags = command.parse(Flags, __doc__, arguments)
+def work(flags: Flags) -> summaries.Report:
     frames = {name: STUDIES[name].read(flags.data_dir) for name in flags.tables}
     rows, lines = (
         [],
@@ -171,13 +169,14 @@ def main(arguments: Sequence[str]) -> None:
     # The headline is over the tables of the main protocol, if any were run.
     main_ones = [ratio for name, ratio in ratios.items() if not STUDIES[name].time]
     found = kernmeta.Evaluation("ratio", np.array(main_ones or list(ratios.values())))
-    summary = {"method": "kernmeta", "metric": "ratio", "mean": found.mean, "ci95": found.ci95}
-    summary |= {"median": np.median(found.scores), "worst": found.scores.max(), "rows": rows}
-    summary |= {"episodes": sum(row["groups"] for row in rows)}
-    print(f"Median ratio {summary['median']:.3f}; worst {summary['worst']:.3f}.")
-    summaries.write("tables", flags, summary, lines, {"loss over the best classical": ratios})
+    details = {"median": np.median(found.scores), "worst": found.scores.max(), "rows": rows}
+    print(f"Median ratio {details['median']:.3f}; worst {details['worst']:.3f}.")
+    headline = "kernmeta", "ratio", found.mean, sum(row["groups"] for row in rows), flags.steps
+    figures = {"results": plots.dots("loss over the best classical", ratios)}
+    return summaries.Report(*headline, lines, figures, details, found.ci95)
 
+
+STUDY = summaries.Study(__file__, __doc__, Flags, work)
 
 if __name__ == "__main__":
-    command.cache_compilations()
-    command.execute(main)
+    STUDY.main()

@@ -12,6 +12,7 @@ from kernmeta.solution import Solution
 from kernmeta.training import Evaluation, Trained, evaluate, train
 
 if TYPE_CHECKING:
+    from kernmeta import convex, sparse  # noqa: F401
     from kernmeta.models import FewShotClassifier, FewShotRegressor, load  # noqa: F401
 
 # These need pandas and scikit-learn, which are slow to import and may be absent.
@@ -43,6 +44,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("convex", "sparse"):  # They need much of SciPy.
+        return importlib.import_module(f"kernmeta.{name}")
     if name not in _MODELS:
         raise AttributeError(f"module 'kernmeta' has no attribute {name!r}")
     return getattr(importlib.import_module("kernmeta.models"), name)

@@ -33,17 +33,24 @@ class Kernel:
     Attributes:
         init: `init(key, features)` returns the parameters.
         gram: `gram(params, a, b)` is the kernel between each row of `a` and each row of `b`.
+        features: If the kernel is an inner product of finitely many, `features(params, a)`.
     """
 
     init: Callable[[PRNGKeyArray, int], PyTree]
     gram: Callable[[PyTree, Rows, Others], Gram]
+    features: Callable[[PyTree, Rows], Float[Array, "n k"]] | None = None
 
     def diag(self, params: PyTree, a: Rows) -> Float[Array, " n"]:
         """The kernel between each row and itself, in time linear in the rows."""
         return jax.vmap(lambda row: self.gram(params, row[None], row[None])[0, 0])(a)
 
     def __add__(self, other: "Kernel") -> "Kernel":
-        return _combine(operator.add, self, other)
+        summed, left, right = _combine(operator.add, self, other), self.features, other.features
+        if left is None or right is None:
+            return summed
+        return dataclasses.replace(
+            summed, features=lambda p, a: jnp.hstack([left(p[0], a), right(p[1], a)])
+        )
 
     def __mul__(self, other: "Kernel") -> "Kernel":
         return _combine(operator.mul, self, other)
@@ -58,9 +65,16 @@ def _combine(join: Callable[[Gram, Gram], Gram], left: Kernel, right: Kernel) ->
 
 
 def _kernel(
-    formula: Callable[..., Gram], learn: bool, per_feature: str | None = None, **starts: float
+    formula: Callable[..., Gram],
+    learn: bool,
+    per_feature: str | None = None,
+    unscaled: Callable[[Rows], Array] | None = None,
+    **starts: float,
 ) -> Kernel:
-    """A kernel `formula(a, b, **values)` of positive values, one of which may be per feature."""
+    """A kernel `formula(a, b, **values)` of positive values, one of which may be per feature.
+
+    Any finite features are `unscaled(a)` times the root of the value `scale`.
+    """
     positives = {name: Positive(start, learn) for name, start in starts.items()}
 
     def init(key: PRNGKeyArray, features: int) -> PyTree:
@@ -73,7 +87,19 @@ def _kernel(
         _check(a, b)
         return formula(a, b, **{name: p.value(params[name]) for name, p in positives.items()})
 
-    return Kernel(init, gram)
+    if unscaled is None:
+        return Kernel(init, gram)
+    scale = positives["scale"].value
+    return Kernel(init, gram, lambda params, a: unscaled(a) * jnp.sqrt(scale(params["scale"])))
+
+
+def nystrom(gram: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """Given the Gram of some landmarks `U`, the `B` for which `K(a, U) B'` are Nystrom's features.
+
+    Their inner products are the kernel's, once projected on the landmarks' span.
+    """
+    rounding = 4 * jnp.finfo(gram.dtype).eps * jnp.abs(gram).sum(axis=1).max()
+    return linalg.inverse_cholesky(linalg.add_diagonal(gram, jax.lax.stop_gradient(rounding)))
 
 
 def _check(a: Rows, b: Others) -> None:
@@ -98,12 +124,16 @@ def linear(scale: float = 1.0, *, per_feature: bool = False, learn: bool = True)
     def formula(a: Rows, b: Others, scale: Array) -> Gram:
         return linalg.inner(a, scale * b) if per_feature else scale * linalg.inner(a, b)
 
-    return _kernel(formula, learn, "scale" if per_feature else None, scale=scale)
+    return _kernel(formula, learn, "scale" if per_feature else None, lambda a: a, scale=scale)
 
 
 def constant(scale: float = 1.0, *, learn: bool = True) -> Kernel:
     """`scale`. Added to another kernel, it gives each task an intercept."""
-    return _kernel(lambda a, b, scale: jnp.full((len(a), len(b)), scale), learn, scale=scale)
+
+    def formula(a: Rows, b: Others, scale: Array) -> Gram:
+        return jnp.full((len(a), len(b)), scale)
+
+    return _kernel(formula, learn, None, lambda a: jnp.ones_like(a[:, :1]), scale=scale)
 
 
 def cosine(scale: float = 1.0, *, learn: bool = True) -> Kernel:
@@ -112,7 +142,7 @@ def cosine(scale: float = 1.0, *, learn: bool = True) -> Kernel:
     def formula(a: Rows, b: Others, scale: Array) -> Gram:
         return scale * linalg.inner(linalg.normalize(a), linalg.normalize(b))
 
-    return _kernel(formula, learn, scale=scale)
+    return _kernel(formula, learn, None, linalg.normalize, scale=scale)
 
 
 def polynomial(

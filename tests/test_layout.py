@@ -4,8 +4,8 @@ from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
 ORDER = ["errors", "solution", "parameters", "lapack", "linalg", "losses", "episodes", "storage"]
-ORDER += ["datasets", "kernels", "dual", "tasks", "encoders", "learners", "training", "models"]
-ORDER += ["reports", "cli", "__main__"]
+ORDER += ["datasets", "kernels", "dual", "primal", "convex", "tasks", "sparse", "encoders"]
+ORDER += ["learners", "training", "models", "reports", "cli", "__main__"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",
     "flax": "encoders/",

@@ -1,6 +1,7 @@
 """Files to NumPy arrays. Nothing here knows of learning."""
 
 from kernmeta.datasets.catalogue import read_tfds
+from kernmeta.datasets.classic import read_cifar10, read_libsvm, read_mnist
 from kernmeta.datasets.folders import Images, Splits, read_folder
 from kernmeta.datasets.mini_imagenet import read_mini_imagenet
 from kernmeta.datasets.omniglot import read_omniglot, read_omniglot_runs
@@ -12,8 +13,11 @@ __all__ = [
     "Images",
     "Sales",
     "Splits",
+    "read_cifar10",
     "read_folder",
+    "read_libsvm",
     "read_mini_imagenet",
+    "read_mnist",
     "read_omniglot",
     "read_omniglot_runs",
     "read_qmul",

@@ -26,12 +26,12 @@ TEST = ("AndreeaV", "RichardB", "SarahL", "TasosH", "YogeshR")
 class Faces(NamedTuple):
     """Each subject at each pitch and yaw."""
 
-    train: UInt8[np.ndarray, "20 7 19 100 100 1"]
-    validation: UInt8[np.ndarray, "4 7 19 100 100 1"]
-    test: UInt8[np.ndarray, "5 7 19 100 100 1"]
+    train: UInt8[np.ndarray, "20 7 19 size size 1"]
+    validation: UInt8[np.ndarray, "4 7 19 size size 1"]
+    test: UInt8[np.ndarray, "5 7 19 size size 1"]
 
 
-def read_qmul(data_dir: str | Path | None) -> Faces:
+def read_qmul(data_dir: str | Path | None, size: int = SIZE) -> Faces:
     """Reads `<data_dir>/qmul/<Name>Grey/<Name>_<pitch>_<yaw>.ras`, at any depth beneath `qmul`."""
     folder = Path(data_dir or "DIR").expanduser() / "qmul"
     found = pictures.find(folder) if data_dir and folder.is_dir() else []
@@ -46,6 +46,6 @@ def read_qmul(data_dir: str | Path | None) -> Faces:
                 f"--data_dir={data_dir or 'DIR'}."
             )
         subjects.setdefault(name, []).append(poses[pose])
-    pixels = read_classes(folder.resolve(), subjects, Format(SIZE, 1)).pixels
+    pixels = read_classes(folder.resolve(), subjects, Format(size, 1)).pixels
     faces = pixels.reshape(-1, len(PITCHES), len(YAWS), *pixels.shape[1:])
     return Faces(*np.split(faces, [len(TRAIN), -len(TEST)]))

@@ -11,11 +11,15 @@ from kernmeta.errors import InputError, choose
 
 
 class Info(NamedTuple):
-    """How an adaptation went. The defaults suit a method with nothing to solve."""
+    """How an adaptation went. The defaults suit a method with nothing to solve.
+
+    `approximation` is the share of the support Gram's trace that Nystrom's features leave out.
+    """
 
     gap: Float[ArrayLike, ""] = 0.0
     steps: Int[ArrayLike, ""] = 0
     converged: Bool[ArrayLike, ""] = True
+    approximation: Float[ArrayLike, ""] = 0.0
 
 
 class Prediction(NamedTuple):

@@ -12,8 +12,9 @@ from kernmeta import linalg, losses
 from kernmeta.dual import solve_dual
 from kernmeta.encoders.base import Encoder, Training, as_encoder, identity
 from kernmeta.episodes import Episode, Examples
-from kernmeta.errors import InputError, choose
+from kernmeta.errors import InputError, at_least, choose
 from kernmeta.kernels import Kernel, constant
+from kernmeta.learners import scaling
 from kernmeta.learners.base import Info, Learner, Prediction, Stages, outputs, query_loss
 from kernmeta.learners.priors import Prior
 from kernmeta.parameters import Positive
@@ -41,6 +42,8 @@ def kernel_learner(
     likelihood: bool = False,
     correction: float = 1.0,
     transductive: bool = False,
+    solver: str = "auto",
+    landmarks: int = 1024,
 ) -> Learner:
     """A learner whose model for a task minimises `loss(f) + (strength / 2) |f - prior|^2`.
 
@@ -63,7 +66,13 @@ def kernel_learner(
         correction: What the solved term is multiplied by. Only 1 gives the minimiser.
         transductive: Subtract the mean embedding of the support and all queries. A query's scores
             then depend on the other queries.
+        solver: "dual", "primal", or "auto" for whichever suits the size of the support.
+        landmarks: The support rows that stand for a kernel without finite features, in the primal.
     """
+    choose("solver", solver, dict.fromkeys(("auto", "dual", "primal")))
+    at_least(1, landmarks=landmarks)
+    if solver == "primal" and (loss == "hinge" or ridge):
+        raise InputError("The hinge loss, and a ridge on the Gram, are solved in the dual alone.")
     choose("loss", loss, losses.LOSSES)
     metric = metric or ("mse" if loss == "square" else "accuracy")
     query_loss(metric)
@@ -83,6 +92,8 @@ def kernel_learner(
         likelihood,
         correction,
         transductive,
+        "dual" if kernel is None or loss == "hinge" or ridge else solver,
+        landmarks,
     ).learner()
 
 
@@ -99,6 +110,8 @@ class _Model:
     likelihood: bool
     correction: float
     transductive: bool
+    solver: str
+    landmarks: int
 
     def learner(self) -> Learner:
         objective = self.evidence if self.likelihood else self.objective
@@ -136,15 +149,32 @@ class _Model:
 
     def adapt(
         self, params: PyTree, state: PyTree, support: Examples, key: PRNGKeyArray | None = None
-    ) -> tuple[Adapted, Info]:
+    ) -> tuple[Adapted | scaling.Fitted, Info]:
         support = support.cleaned()
         return self.fit(params, support._replace(x=self.embed(params, state, support.x)).cleaned())
 
-    def fit(self, params: PyTree, support: Examples) -> tuple[Adapted, Info]:
+    def in_primal(self, z: Float[Array, "n d"]) -> bool:
+        primal = self.solver == "primal"
+        primal |= self.solver == "auto" and scaling.is_cheaper(self.kernel, z, self.landmarks)
+        if not primal and self.loss:
+            scaling.check_dual(len(z))
+        return primal
+
+    @partial(jax.jit, static_argnums=0)  # Eagerly, each step would hold a copy of the support.
+    def fit_primal(self, params: PyTree, support: Examples) -> tuple[PyTree, Info]:
+        prior = self.prior_scores(params, support, support.x)
+        strength = self.strength.value(params["strength"])
+        head = self.kernel, params["kernel"], self.loss or "", self.landmarks
+        return scaling.fit(*head, support, prior, strength)
+
+    def fit(self, params: PyTree, support: Examples) -> tuple[Adapted | scaling.Fitted, Info]:
+        if self.in_primal(support.x):
+            fitted, info = self.fit_primal(params, support)
+            return fitted._replace(support=support), info
         dual, info = self.solve(params, support, *self.terms(params, support, support.x))
         return Adapted(support, dual), info
 
-    def predict(self, params: PyTree, state: PyTree, adapted: Adapted, x: Array) -> Prediction:
+    def predict(self, params: PyTree, state: PyTree, adapted: PyTree, x: Array) -> Prediction:
         z = self.embed(params, state, x)
         if self.transductive:
             support = adapted.support
@@ -152,11 +182,22 @@ class _Model:
                 Episode(support, Examples(z, support.y[jnp.zeros(len(z), int)])).joined()
             )
             z, (adapted, _) = z - centre, self.fit(params, support._replace(x=support.x - centre))
-        prior, gram = self.terms(params, adapted.support, z)
-        scores = self.scores(params, adapted.dual, prior, gram)
+        return self.answer(params, adapted, z)
+
+    def answer(self, params: PyTree, adapted: PyTree, z: Float[Array, "m d"]) -> Prediction:
+        if isinstance(adapted, scaling.Fitted):
+            prior = self.prior_scores(params, adapted.support, z)
+            cross = adapted.features(self.kernel, params["kernel"], z)
+        else:
+            prior, cross = self.terms(params, adapted.support, z)
+        scores = self.scores(params, adapted[1], prior, cross)
         if self.loss != "square" or self.metric != "mse":
             return Prediction(scores)
-        variance = self.variance(params, adapted.support, z, gram)
+        if isinstance(adapted, scaling.Fitted):
+            whole, noise = self.kernel.diag(params["kernel"], z), adapted.strength
+            variance = noise + adapted.uncertainty(cross, whole)
+        else:
+            variance = self.variance(params, adapted.support, z, cross)
         return Prediction(scores, jnp.broadcast_to(variance[:, None], scores.shape))
 
     def variance(
@@ -176,9 +217,13 @@ class _Model:
         # Support and query share one pass of the encoder, the prior and the kernel.
         z, state = self.embed_to_train(params, state, rows, key)
         support = episode.support._replace(x=z[:shots])
-        prior, gram = self.terms(params, support, z)
-        dual, info = self.solve(params, support, prior[:shots], gram[:shots])
-        scores = self.scores(params, dual, prior[shots:], gram[shots:])
+        if self.in_primal(support.x):
+            fitted, info = self.fit(params, support.cleaned())
+            scores = self.answer(params, fitted, z[shots:]).scores
+        else:
+            prior, gram = self.terms(params, support, z)
+            dual, info = self.solve(params, support, prior[:shots], gram[:shots])
+            scores = self.scores(params, dual, prior[shots:], gram[shots:])
         return episode.query.mean(query_loss(self.metric)(scores, episode.query.y)), (state, info)
 
     def evidence(
@@ -186,6 +231,7 @@ class _Model:
     ) -> tuple[Array, tuple[PyTree, Info]]:
         """Minus the log marginal likelihood, for each target."""
         rows = episode.cleaned().joined()
+        scaling.check_dual(len(rows.y))
         z, state = self.embed_to_train(params, state, rows, key)
         rows = rows._replace(x=z)
         prior, gram = self.terms(params, rows, z)
@@ -201,8 +247,12 @@ class _Model:
         self, params: PyTree, support: Examples, z: Float[Array, "m d"]
     ) -> tuple[Float[Array, "m c"], Float[Array, "m n"]]:
         """The prior's scores at `z`, and the kernel between `z` and the support."""
+        prior = self.prior_scores(params, support, z)
+        return prior, self.kernel.gram(params["kernel"], z, support.x)
+
+    def prior_scores(self, params: PyTree, support: Examples, z: Array) -> Float[Array, "m c"]:
         gram = partial(self.kernel.gram, params["kernel"])
-        return self.prior.scores(params["prior"], z, support, gram), gram(z, support.x)
+        return self.prior.scores(params["prior"], z, support, gram)
 
     def solve(
         self, params: PyTree, support: Examples, prior: Array | None, gram: Float[Array, "n n"]

@@ -87,3 +87,29 @@ def fits(
     axes[0].set_ylabel(labels[1])
     legend(axes[0])
     return figure
+
+
+def dots(label: str, values: Mapping[str, float]) -> Figure:
+    """A row for each name, with a dot at its value."""
+    figure, (panel,) = panels(1)
+    figure.subplots_adjust(left=0.55)
+    panel.plot(list(values.values()), list(values), "o")
+    panel.set(xlabel=label)
+    panel.tick_params(labelsize=8)
+    panel.invert_yaxis()
+    return figure
+
+
+def lines(panel: Axes, curves: Mapping[str, tuple[Any, Any]], **settings: Any) -> None:
+    """Named curves `(x, y)`. The settings are those of `Axes.set`."""
+    for index, (name, (x, y)) in enumerate(curves.items()):
+        panel.plot(x, y, label=name, marker="." if len(x) < 20 else "", **style(index))
+    panel.set(**settings)
+    legend(panel)
+
+
+def curves(curves: Mapping[str, tuple[Any, Any]], **settings: Any) -> Figure:
+    """`lines`, in a figure of their own."""
+    figure, (panel,) = panels(1)
+    lines(panel, curves, **settings)
+    return figure

@@ -96,7 +96,7 @@ def test_omniglot_meets_the_official_runs_only_without_their_alphabets(tmp_path,
 def test_qmul_learns_the_pitch_and_keeps_the_other_yaws_for_the_test(tmp_path, monkeypatch):
     faces = np.zeros((2, 7, 19, 2, 2, 1), np.uint8)
     faces[..., 0, 0, 0], faces[:, :, 10:, 1, 1] = 40 * np.arange(7)[:, None], 255
-    monkeypatch.setattr(datasets, "read_qmul", lambda _: datasets.Faces(faces, faces, faces))
+    monkeypatch.setattr(datasets, "read_qmul", lambda *_: datasets.Faces(faces, faces, faces))
     flags = ["--method=common_mean", "--out_of_range", "--shift=0", "--jitter=0", "--steps=100"]
     flags += ["--optimizer=adam", "--learning_rate=0.03", f"--output_dir={tmp_path}"]
     assert running.run(qmul.EXPERIMENT, flags).test.mean < 0.01

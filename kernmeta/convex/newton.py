@@ -1,0 +1,151 @@
+"""`auto` for a smooth problem: L-BFGS around a sampled Hessian, with a search on cached scores."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from jaxtyping import Float
+from scipy import linalg
+
+from kernmeta.convex import duality
+from kernmeta.convex.penalties import Weights
+from kernmeta.convex.problems import Problem
+from kernmeta.convex.secants import Secants
+from kernmeta.convex.terms import Scores
+
+MAX_HESSIAN = 4096  # Past this many columns, only the Hessian's diagonal is used.
+_ALL_HESSIANS = 2**25  # Past this many numbers, the outputs share one.
+_SAMPLE = 12  # Rows for each column.
+
+
+def factorize(matrix: Float[np.ndarray, "p p"], dtype: type) -> Callable[[np.ndarray], np.ndarray]:
+    """Solves with a semidefinite matrix from `dtype`'s products, whatever its columns' scales."""
+    scale = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))[:, None]
+    unit, jitter = matrix / scale / scale.T, 4 * float(np.finfo(dtype).eps)
+    while True:
+        np.fill_diagonal(unit, 1 + jitter)
+        try:
+            # NumPy's, as in the products: SciPy's BLAS has other threads, which would fight them.
+            factor = np.linalg.cholesky(unit).T, False
+            return lambda b: linalg.cho_solve(factor, b / scale, check_finite=False) / scale
+        except np.linalg.LinAlgError:
+            jitter *= 10
+
+
+class _Preconditioner:
+    """Inverts a Hessian for each output, and renews them once the curvature has moved."""
+
+    def __init__(self, problem: Problem, dtype: type):
+        self.problem, self.dtype, self.rng = problem, dtype, np.random.default_rng(0)
+        data, self.seen = problem.data, np.zeros((1, 1))
+        n, p = data.rows.shape
+        self.full = p <= MAX_HESSIAN and p**3 < 3000 * data.rows.x.size + 1e8
+        self.gram = data.rows.gram(data.weight[:, 0], dtype) if self.full else np.empty(0)
+        self.size = max(_SAMPLE * p, 4096) if dtype is np.float32 else n
+
+    def renew(self, h: Scores) -> bool:
+        if np.abs(h - self.seen).sum() <= 0.25 * h.sum():
+            return False
+        self.seen, (data, regularizer) = h, self.problem
+        if not self.full:
+            diagonal = data.rows.diagonal(h) + regularizer.ridge
+            self.scale = 1 / np.where(diagonal > 0, diagonal, 1)
+            return True
+        if h.shape[1] * self.gram.size > _ALL_HESSIANS or (h == h[:, :1]).all():
+            h = h.mean(axis=1, keepdims=True)
+        ridge = np.diag(regularizer.ridge[:, 0])
+        self.solves = [factorize(self._hessian(column) + ridge, self.dtype) for column in h.T]
+        return True
+
+    def _hessian(self, h: Float[np.ndarray, " n"]) -> Float[np.ndarray, "p p"]:
+        """A sample would miss rare columns, so a multiple of the whole Gram stands for a floor."""
+        data = self.problem.data
+        weight = data.weight[:, 0]
+        floor = (h[weight > 0] / weight[weight > 0]).min()
+        floor = max(floor, (0.03 if self.size < len(h) else 1e-9) * h.sum())
+        rest = np.maximum(h - floor * weight * (1 + 1e-9), 0)
+        chance = np.minimum(rest * self.size / (rest.sum() or 1), 1)
+        chance = chance if self.size < len(h) else rest > 0
+        rows = np.flatnonzero(self.rng.random(len(h)) < chance)
+        return floor * self.gram + data.rows.gram(rest[rows] / chance[rows], self.dtype, rows)
+
+    def __call__(self, v: Weights) -> Weights:
+        # Adding to all of a row's scores changes no probability, so only the penalty curves there.
+        coupled, ridge = self.problem.data.term.coupled, self.problem.regularizer.ridge
+        mean = v.mean(axis=1, keepdims=True) if coupled else 0
+        if not self.full:
+            found = self.scale * (v - mean)
+        elif len(self.solves) == 1:
+            found = self.solves[0](v - mean)
+        else:
+            found = np.hstack([f(b[:, None]) for f, b in zip(self.solves, (v - mean).T, strict=True)])
+        if not coupled:
+            return found
+        return found - found.mean(axis=1, keepdims=True) + mean / np.where(ridge, ridge, np.inf)
+
+
+def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[tuple[Weights, float, float]]:
+    """Yields weights, an estimate of their relative gap, and their objective."""
+    if dtype is np.float32:
+        problem = problem._replace(
+            data=dataclasses.replace(problem.data, rows=problem.data.rows.rounded())
+        )
+    (data, regularizer), free = problem, duality.unpenalised(problem)
+    precondition, secants = _Preconditioner(problem, dtype), Secants(20)
+    scores = data.scores(w)
+    u, value = data.slope(scores), problem.objective(w, scores)
+    gradient = data.back(u) + regularizer.ridge * w - regularizer.pull
+    while True:
+        if precondition.renew(data.curvature(u)):
+            secants = secants._replace(pairs=secants.pairs[-2:])
+        direction = -secants.solve(gradient, precondition)
+        fall = -np.vdot(gradient, direction)
+        gap = fall if free else np.vdot(gradient, gradient) / (2 * regularizer.ridge[0, 0])
+        yield w, duality.relative(problem, duality.Bounds(value, value - gap)), value
+        if not fall > 0 or (free and not data.term.attained and _separated(u, data.weight)):
+            return
+        change = data.rows.dot(direction)
+        length, u, value = _search(problem, w, scores, direction, change, value, fall)
+        w, scores, old = w + length * direction, scores + length * change, gradient
+        gradient = data.back(u) + regularizer.ridge * w - regularizer.pull
+        secants = secants.add(length * direction, gradient - old)
+
+
+def _separated(u: Scores, weight: Scores) -> bool:
+    """Every row is surely right, so with no penalty there is no minimum."""
+    return bool((np.abs(u[weight[:, 0] > 0]) < 1e-6).all())
+
+
+def _search(
+    problem: Problem,
+    w: Weights,
+    scores: Scores,
+    direction: Weights,
+    change: Scores,
+    start: float,
+    fall: float,
+) -> tuple[float, Scores, float]:
+    """A length that nearly flattens the slope, with the loss's slopes and the objective there.
+
+    Slopes guide it, since they keep their accuracy long after the objective has stopped changing.
+    """
+    data, regularizer = problem
+    weighted = data.weight * change
+    (low, below), (high, above), length = (0.0, -fall), (np.inf, 0.0), 1.0
+    for _ in range(40):
+        moved, tried = w + length * direction, length
+        u = data.slope(at := scores + length * change)
+        slope = np.vdot(u, weighted) + np.vdot(regularizer.ridge * moved - regularizer.pull, direction)
+        if abs(slope) <= 0.1 * fall:
+            value = problem.objective(moved, at)
+            if slope <= 0 or value <= start + 1e-12 * abs(start):
+                return length, u, value
+        if slope > 0:
+            high, above = length, slope
+        else:
+            low, below = length, slope
+        if high == np.inf:
+            length *= np.clip(fall / max(fall + slope, 1e-300), 1.3, 4)
+        else:
+            length = low + (high - low) * np.clip(below / (below - above), 0.1, 0.9)
+    return tried, u, problem.objective(moved, at)
