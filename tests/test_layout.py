@@ -4,7 +4,7 @@ from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
 ORDER = ["errors", "solution", "parameters", "lapack", "linalg", "losses", "episodes", "storage"]
-ORDER += ["datasets", "kernels", "dual", "primal", "convex", "tasks", "sparse", "encoders"]
+ORDER += ["datasets", "kernels", "dual", "primal", "convex", "tasks", "encoders", "sparse"]
 ORDER += ["learners", "training", "models", "reports", "cli", "__main__"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",

@@ -5,13 +5,14 @@ from kernmeta.convex.majorization import Surrogate, smm
 from kernmeta.convex.front import SOLVERS, Minimum, minimize, moreau_envelope
 from kernmeta.convex.penalties import Penalty, group_lasso
 from kernmeta.convex.problems import Problem, problem
-from kernmeta.convex.solvers import Solver, fista, ista
+from kernmeta.convex.solvers import Iterate, Solver, fista, ista
 from kernmeta.convex.stochastic import miso, saga, svrg
 from kernmeta.primal import solve_primal
 
 __all__ = [
     "SOLVERS",
     "Envelope",
+    "Iterate",
     "Minimum",
     "Penalty",
     "Problem",

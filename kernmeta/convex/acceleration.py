@@ -95,10 +95,11 @@ def catalyst(base: Solver, *, stop: str = "pass", smoothing: float | None = None
         old = 1.0 if np.vdot(s.anchor - s.w, s.w - s.settled) > 0 else s.alpha
         alpha = (q - old**2 + np.hypot(q - old**2, 2 * old)) / 2
         anchor = s.w + old * (1 - old) / (old**2 + alpha) * (s.w - s.settled)
-        near = problem.around(anchor, s.kappa)
-        start = _warmed(near, anchor if stop == "relative" else s.w + (1 - q) * (anchor - s.anchor))
-        if stop == "pass":
-            start = min(start, s.w, key=near.objective)
+        near, start = problem.around(anchor, s.kappa), s.w
+        if base.restarts:
+            start = anchor if stop == "relative" else s.w + (1 - q) * (anchor - s.anchor)
+            start = _warmed(near, start)
+            start = min(start, s.w, key=near.objective) if stop == "pass" else start
         inner = base.init(near, start, inner)
         return s._replace(inner=inner, anchor=anchor, settled=s.w, alpha=alpha, count=s.count + 1)
 
@@ -133,7 +134,8 @@ def quickening(base: Solver, *, memory: int = 20, smoothing: float | None = None
             bold = s.anchor - s.secants.solve(last.gradient, lambda v: v / s.kappa)
             trial = last.point + s.trust * (bold - last.point)
         near = problem.around(trial, s.kappa)
-        inner = base.step(near, base.init(near, _warmed(near, trial), s.inner), rng)
+        start = _warmed(near, trial) if base.restarts else trial
+        inner = base.step(near, base.init(near, start, s.inner), rng)
         found = Envelope.of(problem, trial, s.kappa, inner.w)
         if not last:
             return s._replace(w=inner.w, inner=inner, envelope=found)

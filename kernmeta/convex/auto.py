@@ -5,7 +5,7 @@ import numpy as np
 from kernmeta.convex import duality, newton, working
 from kernmeta.convex.penalties import Weights
 from kernmeta.convex.problems import Problem
-from kernmeta.convex.solvers import Callback, Found, fista, run
+from kernmeta.convex.solvers import Callback, Found, Progress, fista, run
 
 _WORTH_ROUNDING = 2**17  # Entries of `x`.
 _PATIENCE = 12
@@ -24,25 +24,27 @@ def solve(
     method = newton.iterates if problem.regularizer.smooth else working.iterates
     steps, target = 0, tol
 
-    def certified(w: Weights) -> Found:
-        bounds = duality.bounds(problem, w)
-        return Found(w, duality.relative(problem, bounds), bounds.upper, steps)
+    def certified(now: Progress) -> Found:
+        if now.certain:
+            return Found(now.w, now.gap, now.objective, steps)
+        bounds = duality.bounds(problem, now.w)
+        return Found(now.w, duality.relative(problem, bounds), bounds.upper, steps)
 
     for dtype in [np.float32, float][problem.data.rows.x.size < _WORTH_ROUNDING :]:
         best, level, since = np.inf, np.inf, steps
         for count, now in enumerate(method(problem, w, dtype)):
-            (w, estimate, value), steps = now, steps + (count > 0)
-            if estimate <= target or steps >= max_steps or callback:
-                found = certified(w)
+            w, steps = now.w, steps + (count > 0)
+            if now.gap <= target or steps >= max_steps or callback:
+                found = certified(now)
                 stop = callback and callback(steps, found.objective, found.gap)
                 if stop or found.gap <= tol or steps >= max_steps:
                     return found
-                if estimate <= target:
-                    target = estimate / 4
+                if now.gap <= target:
+                    target = now.gap / 4
                     if dtype is np.float32:
                         break
-            if estimate < 0.9 * best or value < level * (1 - 1e-11):
-                best, level, since = min(best, estimate), value, steps
-            if steps > since + _PATIENCE:
+            if now.gap < 0.9 * best or now.objective < level * (1 - 1e-11):
+                best, level, since = min(best, now.gap), now.objective, steps
+            if steps > since + _PATIENCE:  # Rounding has halted it.
                 break
-    return certified(w)
+    return certified(now)

@@ -35,7 +35,7 @@ def relative(problem: Problem, found: Bounds) -> float:
     """The gap over the objective."""
     data = problem.data
     if data.term.attained:
-        size = max(found.upper, _EXACT_FIT * data.loss(data.offset))
+        size = max(found.upper, _EXACT_FIT * data.initial_loss)
         return max(found.upper - found.lower, 0) / size if size else 0.0
     return max(1 - found.lower / found.upper, 0) if found.upper > 0 else 1.0
 

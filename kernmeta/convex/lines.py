@@ -47,9 +47,9 @@ class Lines(NamedTuple):
             if not sparse.issparse(x):
                 return cls(jnp.asarray(x))
             x = x.tocsr()
-            # The extra entry keeps a matrix of zeros from being empty.
-            values, places = np.append(x.data, 0), np.append(x.indices, 0).astype(np.uint32)
-            return cls(*jax.device_put((values, places, x.indptr.astype(np.uint32))))
+            # An empty array could not be indexed, even by a loop that never runs.
+            values, places = (x.data, x.indices) if x.nnz else np.zeros((2, 1))
+            return cls(*jax.device_put((values, np.uint32(places), np.uint32(x.indptr))))
 
     def fold(self, line: Array, body: Callable, carry: PyTree, needed: Any = True) -> PyTree:
         """Calls `body(carry, at, value)` on each entry of a sparse line, or on all of a dense one.

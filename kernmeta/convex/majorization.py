@@ -42,10 +42,8 @@ def advance(surrogate: Surrogate, state: Averaged, batch: Any, share: Any) -> Av
 
 def proximal_gradient(problem: Problem) -> Surrogate:
     """The tangent plus a quadratic, whose parameter is its own minimiser."""
-    size = -(-len(problem.data.y) // _BATCHES)
-    data = problem.data
-    rows = len(data.y) * data.term.bound * (data.weight[:, 0] * data.rows.norms).max()
-    step = 1 / (data.smoothness + rows / size)  # What a batch can be expected to curve.
+    # What a batch can be expected to curve.
+    step = 1 / (problem.data.smoothness + _BATCHES * problem.data.curves.max())
     return Surrogate(
         lambda batch, w: w - step * batch.gradient(w), lambda v, w: problem.prox(v, step)
     )
@@ -68,4 +66,5 @@ def smm(surrogate: Callable[[Problem], Surrogate] = proximal_gradient) -> Solver
             state = advance(bounds, state, problem._replace(data=problem.data.take(index)), share)
         return state
 
-    return Solver(init, step)
+    # A wrapper gains nothing without a linear rate, so its term is too weak to slow the solver.
+    return Solver(init, step, lambda problem: problem.data.smoothness / _BATCHES, restarts=False)

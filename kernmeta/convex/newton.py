@@ -11,7 +11,8 @@ from kernmeta.convex import duality
 from kernmeta.convex.penalties import Weights
 from kernmeta.convex.problems import Problem
 from kernmeta.convex.secants import Secants
-from kernmeta.convex.terms import Scores
+from kernmeta.convex.solvers import Progress
+from kernmeta.convex.terms import TERMS, Scores
 
 MAX_HESSIAN = 4096  # Past this many columns, only the Hessian's diagonal is used.
 _ALL_HESSIANS = 2**25  # Past this many numbers, the outputs share one.
@@ -33,7 +34,7 @@ def factorize(matrix: Float[np.ndarray, "p p"], dtype: type) -> Callable[[np.nda
 
 
 class _Preconditioner:
-    """Inverts a Hessian for each output, and renews them once the curvature has moved."""
+    """Inverts each output's Hessian or, if there are too many columns, its diagonal."""
 
     def __init__(self, problem: Problem, dtype: type):
         self.problem, self.dtype, self.rng = problem, dtype, np.random.default_rng(0)
@@ -44,6 +45,7 @@ class _Preconditioner:
         self.size = max(_SAMPLE * p, 4096) if dtype is np.float32 else n
 
     def renew(self, h: Scores) -> bool:
+        """Takes the rows' curvatures, if they have moved enough to be worth it."""
         if np.abs(h - self.seen).sum() <= 0.25 * h.sum():
             return False
         self.seen, (data, regularizer) = h, self.problem
@@ -59,49 +61,55 @@ class _Preconditioner:
 
     def _hessian(self, h: Float[np.ndarray, " n"]) -> Float[np.ndarray, "p p"]:
         """A sample would miss rare columns, so a multiple of the whole Gram stands for a floor."""
-        data = self.problem.data
-        weight = data.weight[:, 0]
-        floor = (h[weight > 0] / weight[weight > 0]).min()
-        floor = max(floor, (0.03 if self.size < len(h) else 1e-9) * h.sum())
-        rest = np.maximum(h - floor * weight * (1 + 1e-9), 0)
-        chance = np.minimum(rest * self.size / (rest.sum() or 1), 1)
-        chance = chance if self.size < len(h) else rest > 0
+        weight = self.problem.data.weight[:, 0]
+        if np.abs(h - h.sum() * weight).sum() <= 1e-9 * h.sum():
+            return h.sum() * self.gram
+        floor = (0.03 if self.size < len(h) else 0) * h.sum()
+        rest = np.maximum(h - floor * weight, 0)
+        chance = np.minimum(rest * self.size / rest.sum(), 1) if floor else rest > 0
         rows = np.flatnonzero(self.rng.random(len(h)) < chance)
-        return floor * self.gram + data.rows.gram(rest[rows] / chance[rows], self.dtype, rows)
+        return floor * self.gram + self.problem.data.rows.gram(rest[rows] / chance[rows], self.dtype, rows)
 
     def __call__(self, v: Weights) -> Weights:
         # Adding to all of a row's scores changes no probability, so only the penalty curves there.
         coupled, ridge = self.problem.data.term.coupled, self.problem.regularizer.ridge
         mean = v.mean(axis=1, keepdims=True) if coupled else 0
-        if not self.full:
-            found = self.scale * (v - mean)
-        elif len(self.solves) == 1:
-            found = self.solves[0](v - mean)
+        if self.full:
+            parts = zip(self.solves, np.hsplit(v - mean, len(self.solves)), strict=True)
+            found = np.hstack([solve(part) for solve, part in parts])
         else:
-            found = np.hstack([f(b[:, None]) for f, b in zip(self.solves, (v - mean).T, strict=True)])
+            found = self.scale * (v - mean)
         if not coupled:
             return found
         return found - found.mean(axis=1, keepdims=True) + mean / np.where(ridge, ridge, np.inf)
 
 
-def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[tuple[Weights, float, float]]:
-    """Yields weights, an estimate of their relative gap, and their objective."""
-    if dtype is np.float32:
+def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[Progress]:
+    # The square loss takes too few passes to repay a copy.
+    if dtype is np.float32 and problem.data.term is not TERMS["square"]:
         problem = problem._replace(
             data=dataclasses.replace(problem.data, rows=problem.data.rows.rounded())
         )
     (data, regularizer), free = problem, duality.unpenalised(problem)
-    precondition, secants = _Preconditioner(problem, dtype), Secants(20)
+    precondition = _Preconditioner(problem, dtype)
+    secants = Secants(20 if precondition.full else 6)
     scores = data.scores(w)
     u, value = data.slope(scores), problem.objective(w, scores)
     gradient = data.back(u) + regularizer.ridge * w - regularizer.pull
+
+    def progress(gap: float) -> Progress:
+        gap = duality.relative(problem, duality.Bounds(value, max(value - gap, 0)))
+        return Progress(w, gap, value, problem.convexity > 0 and not data.rows.rough)
+
     while True:
+        if not free:  # Without an intercept, this is the duality gap.
+            yield progress(np.vdot(gradient, gradient) / (2 * regularizer.ridge[0, 0]))
         if precondition.renew(data.curvature(u)):
             secants = secants._replace(pairs=secants.pairs[-2:])
         direction = -secants.solve(gradient, precondition)
         fall = -np.vdot(gradient, direction)
-        gap = fall if free else np.vdot(gradient, gradient) / (2 * regularizer.ridge[0, 0])
-        yield w, duality.relative(problem, duality.Bounds(value, value - gap)), value
+        if free:
+            yield progress(fall)
         if not fall > 0 or (free and not data.term.attained and _separated(u, data.weight)):
             return
         change = data.rows.dot(direction)

@@ -70,6 +70,10 @@ class Data:
         return Data(self.rows.take(index), self.y[index], weight, self.offset[index], self.term)
 
     @cached_property
+    def initial_loss(self) -> float:
+        return self.loss(self.offset)
+
+    @cached_property
     def smoothness(self) -> float:
         """The largest curvature of the sum, by the power method, with a margin."""
         v, size = np.random.default_rng(0).normal(size=(self.rows.shape[1], 1)), 1.0
@@ -79,13 +83,20 @@ class Data:
         return 1.02 * self.term.bound * size
 
     @cached_property
+    def curves(self) -> Float[np.ndarray, " n"]:
+        """The largest curvature of each row's term."""
+        return self.term.bound * self.weight[:, 0] * self.rows.norms
+
+    @cached_property
     def sampling(self) -> Sampling:
-        curves = self.term.bound * self.weight[:, 0] * self.rows.norms
+        curves = self.curves
         chance = curves + (curves.mean() or 1.0)
         chance /= chance.sum()
         touched = np.ones((self.rows.shape[1], 1))
         if self.rows.sparse:
-            touched = Rows(self.rows.x != 0, self.rows.intercept).joined().T @ chance[:, None]
+            x = self.rows.x
+            pattern = sparse.csr_array((np.ones(x.nnz), x.indices, x.indptr), x.shape)
+            touched = Rows(pattern, self.rows.intercept).back(chance[:, None])
         spread = np.divide(1, touched, np.zeros_like(touched), where=touched > 0)
         return Sampling(chance, float((curves / chance).max()) or 1.0, spread)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from kernmeta.convex.lines import Lines
 
 BLOCK = 2**20  # The most numbers that are ever copied, or made dense, at a time.
+_NARROW = 256
 _DENSE_ENOUGH = 0.03  # From this share of non-zeros, a dense product is the quicker Gram.
 
 
@@ -82,7 +83,9 @@ class Rows:
             x = self.joined() if rows is None else self.joined()[rows]
             return (x.T @ (sparse.diags_array(h) @ x)).toarray()
         top, even = h.max(initial=0) or 1.0, not count or h.min() == h.max() > 0
-        if even and count and rows is None and self.x.dtype == dtype and self._plain:
+        # With few columns, rounding a block takes as long as it saves.
+        direct = self.x.dtype == dtype or (self.x.dtype == float and p <= _NARROW)
+        if even and count and rows is None and direct and self._plain:
             return top * (self.x.T @ self.x).astype(float)
         step, total = max(BLOCK // 4 // p, min(4 * p, BLOCK // p), 1), np.zeros((p, p))
         scratch = np.empty((min(step, count), p), dtype)

@@ -21,11 +21,13 @@ class Solver(NamedTuple):
             `old` state of a problem with the same data, whose tables may be kept; otherwise None.
         step: `step(problem, state, rng)` makes one pass over the data.
         smoothing: `smoothing(problem)` is the strength of the proximal term that suits it best.
+        restarts: False if, given an `old` state, it ignores `w`. Wrappers then skip choosing one.
     """
 
     init: Callable[[Problem, Weights, Any], Any]
     step: Callable[[Problem, Any, np.random.Generator], Any]
     smoothing: Callable[[Problem], float] = lambda problem: problem.data.smoothness
+    restarts: bool = True
 
 
 class Found(NamedTuple):
@@ -35,6 +37,15 @@ class Found(NamedTuple):
     gap: float
     objective: float
     steps: int
+
+
+class Progress(NamedTuple):
+    """An iterate of `auto`, with its relative gap, which may be `certain` or an estimate."""
+
+    w: Weights
+    gap: float
+    objective: float
+    certain: bool
 
 
 class Iterate(NamedTuple):

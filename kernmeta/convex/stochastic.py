@@ -172,9 +172,8 @@ def miso() -> Solver:
         return _table(problem, w) if w.any() else _Table(w, 0 * problem.data.y, problem.zeros())
 
     def step(problem: Problem, state: _Table, rng: np.random.Generator) -> _Table:
-        data = problem.data
-        curves = data.term.bound * data.weight * data.rows.norms[:, None]
-        state = _bounded(_Pass.of(problem, rng), state, 1 / (1 + curves / problem.convexity))
+        share = 1 / (1 + problem.data.curves[:, None] / problem.convexity)
+        state = _bounded(_Pass.of(problem, rng), state, share)
         return state._replace(w=problem.regularizer.minimiser(-state.gradient))
 
-    return Solver(init, step, _smoothing(1.0))
+    return Solver(init, step, _smoothing(1.0), restarts=False)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from kernmeta.convex import duality, quadratic
 from kernmeta.convex.penalties import Weights
 from kernmeta.convex.problems import Problem
+from kernmeta.convex.solvers import Progress
 from kernmeta.convex.terms import TERMS
 
 _MAX_PIVOTED = 2048  # Columns of a dense working set. A sparse one is pivoted only if it is all.
@@ -39,8 +40,7 @@ class _Hessians:
         return self.entries
 
 
-def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[tuple[Weights, float, float]]:
-    """Yields weights, their relative gap and their objective."""
+def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[Progress]:
     (data, regularizer), hessians = problem, _Hessians(problem, dtype)
     assert regularizer.l1 is not None
     (n, p), l1, ridge = data.rows.shape, regularizer.l1, regularizer.ridge
@@ -52,12 +52,12 @@ def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[tuple[Weight
         u = data.slope(scores)
         gradient = data.back(u)
         found = duality.bounds(problem, w, scores, gradient)
-        yield w, duality.relative(problem, found), found.upper
+        yield Progress(w, duality.relative(problem, found), found.upper, True)
         gradient = gradient + ridge * w - regularizer.pull
         wrong = quadratic.violation(w, gradient, l1)
         # A row that does not curve now may do so after the step.
         h = np.maximum(data.curvature(u), 1e-8 * data.weight)
-        goal, tol = w.copy(), wrong.max() * (1e-9 if whole and quadratic_loss else 0.02)
+        goal, tol = w.copy(), wrong.max() * (1e-9 if whole and quadratic_loss else 0.25)
         for c in range(w.shape[1]):
             chosen = np.arange(p) if whole else _working_set(w[:, c], wrong[:, c], l1[:, 0])
             if whole or (not data.rows.sparse and len(chosen) <= _MAX_PIVOTED):

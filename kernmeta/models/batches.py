@@ -8,8 +8,7 @@ from jaxtyping import Float, Int
 
 from kernmeta.episodes import Examples
 
-MAX_SHOTS = 5000
-_SIZES = np.array([8, 24, 56, 192, 512, 1024, 2048, MAX_SHOTS])
+_SIZES = np.array([8, 24, 56, 192, *2 ** np.arange(9, 40)])
 _BATCH_NUMBERS = 2**22
 
 
@@ -48,9 +47,11 @@ def answer(
     for shots in np.unique(sizes).tolist():
         rows = order[sizes[order] == shots]
         owners, width = owner[rows], max(16 if small else 32, shots)
+        if shots > 1024:  # In the primal, so many queries would cost as much as the solve.
+            width = min(shots, 8 ** -(-int(np.bincount(owners).max() + 63).bit_length() // 3))
         column = (np.arange(len(rows)) - np.searchsorted(owners, owners)) % width
         firsts = np.flatnonzero(column == 0)
-        numbers = (shots + width) * x.shape[1] + shots * width
+        numbers = (shots + width) * x.shape[1] + min(shots, 1024) * width
         batch = 1 if small else max(1, _BATCH_NUMBERS // numbers)
         ends = np.append(firsts[1:], len(rows))
         for begin in range(0, len(firsts), batch):

@@ -140,6 +140,11 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         """The classes, in the order of `predict_proba`'s columns."""
         return np.array(self._fitted().classes)
 
+    @property
+    def approximation_(self) -> float:
+        """The share of the kernel that is left out, past 6,144 examples; otherwise 0."""
+        return getattr(self._fitted(), "approximation", 0.0)
+
     def predict_proba(self, X: Any, groups: Any = None) -> Float[np.ndarray, "m classes"]:
         """Each row's probability for each of `classes_`."""
         return self._fitted().probabilities(X, groups)

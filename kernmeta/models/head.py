@@ -17,6 +17,7 @@ from kernmeta.encoders import Encoder
 from kernmeta.episodes import Episode, Examples
 from kernmeta.errors import InputError, NumericalError
 from kernmeta.learners import kernel_learner, priors
+from kernmeta.learners.base import Info
 from kernmeta.models import calibration
 from kernmeta.models.members import in_probabilities, stopping
 from kernmeta.training import devices, evaluation, train
@@ -41,7 +42,12 @@ def _metric(params: PyTree, state: PyTree, x: Array, training: PyTree) -> tuple[
 
 # Model files hold this learner's parameters, so a change here needs a migration.
 LEARNER = kernel_learner(
-    Encoder(_init_metric, _metric), kernels.rbf(), priors.prototypes(), "softmax", strength=0.01
+    Encoder(_init_metric, _metric),
+    kernels.rbf(),
+    priors.prototypes(),
+    "softmax",
+    strength=0.01,
+    landmarks=2048,
 )
 
 
@@ -97,7 +103,7 @@ def _compiled() -> tuple:
 
 def solve(
     params: PyTree, x: np.ndarray, labels: np.ndarray, used: np.ndarray | bool = True
-) -> PyTree:
+) -> tuple[PyTree, Info]:
     """Adapts to the `used` rows. Classes weigh alike: how many photos a user took says nothing."""
     counts = np.bincount(labels, np.broadcast_to(used, labels.shape))
     weight = used * counts.mean() / counts[labels]
@@ -108,7 +114,7 @@ def solve(
     adapted, info = _compiled()[0](params, {}, Examples._make(support))
     if not np.isfinite(info.gap):
         raise NumericalError("The examples could not be fitted. Look for huge features.")
-    return adapted
+    return adapted, info
 
 
 def logits(
@@ -132,5 +138,5 @@ def power(params: PyTree, x: np.ndarray, labels: np.ndarray, start: float) -> fl
     scores = np.empty((len(x), len(counts)))
     for number in np.unique(fold[held]):
         out = fold == number
-        scores[out] = logits(params, solve(params, x, labels, ~out), x[out])
+        scores[out] = logits(params, solve(params, x, labels, ~out)[0], x[out])
     return calibration.power(scores[held], np.eye(len(counts))[labels[held]], held.sum(), start)

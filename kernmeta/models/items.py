@@ -18,7 +18,7 @@ from kernmeta.models import calibration, head
 from kernmeta.models.columns import Column, Columns
 from kernmeta.models.targets import as_column, classes_of
 
-MAX_EXAMPLES = 12_000
+MAX_EXAMPLES = 100_000
 MAX_CLASSES = 1000
 _POWER = 3.0  # For the untrained head, until held-out examples say otherwise.
 
@@ -114,6 +114,10 @@ class ItemModel:
         assert self.classes
         return head.solve(self.params, self.x, self.labels)
 
+    @property
+    def approximation(self) -> float:
+        return float(self._adapted[1].approximation)
+
     @functools.cached_property
     def _power(self) -> float:
         return head.power(self.params, self.x, self.labels, self.start)
@@ -121,7 +125,7 @@ class ItemModel:
     def scores(self, items: Any, groups: Any) -> Float[np.ndarray, "m c"]:
         """Logits, before the calibration that only probabilities need."""
         _refuse(groups)
-        return head.logits(self.params, self._adapted, self.space.place(self._features(items)))
+        return head.logits(self.params, self._adapted[0], self.space.place(self._features(items)))
 
     def probabilities(self, items: Any, groups: Any) -> Float[np.ndarray, "m c"]:
         return calibration.tempered(self.scores(items, groups), self._power)

@@ -13,7 +13,7 @@ from kernmeta import storage
 from kernmeta.datasets import cells
 from kernmeta.errors import InputError, at_least
 from kernmeta.models import batches, ensemble
-from kernmeta.models.batches import MAX_SHOTS, Supports
+from kernmeta.models.batches import Supports
 from kernmeta.models.calibration import Calibration
 from kernmeta.models.columns import Column, Columns, as_frame, check_size
 from kernmeta.models.ensemble import Ensemble, Votes
@@ -141,12 +141,6 @@ class TableModel:
             numbers = {name: number for number, name in enumerate(names)}
         # One more group, with no rows, stands for every group that is not named here.
         support = batches.supports(x[known], y[known], owner[known], len(names) + 1)
-        if support.counts.max(initial=0) > MAX_SHOTS:
-            raise InputError(
-                f"There are {support.counts.max():,} labelled rows in "
-                f"{names[support.counts.argmax()]}, and the limit for one group is {MAX_SHOTS:,}. "
-                "Keep the latest, or a sample."
-            )
         return dataclasses.replace(self, support=support, groups=numbers)
 
     def vote(self, table: Any, groups: Any) -> Votes:

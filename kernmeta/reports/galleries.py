@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from kernmeta.reports import plots
+
 Images = Float[np.ndarray, "n h w c"]
 
 _CLASSES, _EACH = 10, 5  # The most that are shown.
@@ -52,8 +54,7 @@ def classes(
         _text(panel, 0, -0.3, "support")
         _text(panel, shots + 0.5, -0.3, f"queries: {method} gets {right.mean():.0%} right")
         for row in range(rows):
-            # The bundled font has few scripts, so other letters are spelled as escapes.
-            name = names[row].encode("latin-1", "backslashreplace").decode("latin-1")
+            name = plots.printable(names[row])
             _text(panel, -0.15, row + 0.46, f"{name[-24:]}   {row + 1}", ha="right")
             for shot in range(shots):
                 _cell(panel, support[shot * ways + row], shot, row)
@@ -86,4 +87,15 @@ def values(
         _text(panel, -0.15, y, name, ha="right")
         for column, number in enumerate(numbers):
             _text(panel, column + 0.46, y, f"{number:.2f}", ha="center")
+    return figure
+
+
+def sheet(rows: Mapping[str, Sequence[np.ndarray] | np.ndarray], stretch: bool = True) -> Figure:
+    """A named row of pictures `[h, w, c]` each, which `stretch` spreads from black to white."""
+    figure, (panel,) = _board(1, max(map(len, rows.values())), len(rows), margin=3)
+    for row, (name, images) in enumerate(rows.items()):
+        _text(panel, -0.15, row + 0.46, plots.printable(name), ha="right")
+        for column, image in enumerate(images):
+            image = (image - image.min()) / (np.ptp(image) or 1) if stretch else image
+            _cell(panel, image, column, row)
     return figure

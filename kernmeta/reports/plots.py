@@ -45,6 +45,11 @@ def style(index: int) -> dict[str, Any]:
     return {"color": f"C{index % 10}", "linestyle": ["-", "--", "-."][index // 10 % 3]}
 
 
+def printable(text: str) -> str:
+    """The bundled font has few scripts, so other letters are spelled as escapes."""
+    return text.encode("latin-1", "backslashreplace").decode("latin-1")
+
+
 def legend(panel: Axes) -> None:
     """Labels are users' text, so a `$` in one starts no formula."""
     for text in panel.legend(edgecolor="none", fontsize=8).get_texts():

@@ -108,7 +108,7 @@ def test_a_frames_columns_are_encoded_and_found_by_name():
         (lambda m: m.adapt(["a", "b"], [1, 2]), "give encoder="),
         (lambda m: m.adapt([[1], [np.nan]], [1, 2]), "Row 1 of X is NaN"),
         (lambda m: m.adapt(X[:3], Y[:3], groups=[1, 1, 2]), "Call fit with groups"),
-        (lambda m: m.adapt(np.ones((12_001, 1)), np.arange(12_001) % 2), "limits are 12,000"),
+        (lambda m: m.adapt(np.ones((100_001, 1)), np.arange(100_001) % 2), "are 100,000"),
         (lambda m: m.fit(X, Y % 5), "Too few classes: 5"),
     ],
 )

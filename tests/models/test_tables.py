@@ -102,7 +102,6 @@ def test_columns_are_found_by_name_and_new_categories_and_gaps_work(model):
         (lambda m: m.adapt(NEW, NEW["sales"][:5]), "y has 5 rows"),
         (lambda m: m.adapt(*parts(NEW)).predict(NEW), "give groups="),
         (lambda m: m.adapt(NEW[:3], [1, 2, 3]).predict(NEW, NEW["shop"]), "without groups="),
-        (lambda m: m.adapt(*parts(shops(1, 5001))), "5,001 labelled rows in 007"),
         (lambda m: m.fit(*parts(shops(7))), "Too few groups: 'shop' has 7"),
         (lambda m: m.fit(*parts(NEW.assign(sales=1))), "never varies"),
         (lambda m: m.fit(*parts(NEW.assign(price=NEW["sales"] / 7 + 1))), "'price' merely copies"),
