@@ -42,7 +42,9 @@ def generated(rows: int, dense: bool) -> tuple[Any, np.ndarray]:
     """Five noisy classes of correlated columns, or of words with Zipf's frequencies."""
     rng = np.random.default_rng(0)
     if dense:
-        x = rng.normal(size=(rows, 200)) @ (rng.normal(size=(200, 200)) / np.arange(1, 201)[:, None])
+        x = rng.normal(size=(rows, 200)) @ (
+            rng.normal(size=(200, 200)) / np.arange(1, 201)[:, None]
+        )
     else:
         words = (rows ** rng.random(40 * rows)).astype(int) - 1, np.arange(0, 40 * rows + 1, 40)
         x = sparse.csr_array((np.ones(40 * rows), *(a.astype(np.int32) for a in words)))
@@ -95,7 +97,9 @@ def measure(flags: Flags, case: str) -> Row:
 
     calls: dict[str, Any] = {"kernmeta": _loosest(ours, error, np.inf)[0]}
     calls["kernmeta, certified"], beaten, record = partial(ours, _ERROR), {}, np.inf
-    libraries = [linear.cyanure, linear.skglm, linear.sklearn][:: 1 if loss == "multinomial" else -1]
+    libraries = [linear.cyanure, linear.skglm, linear.sklearn][
+        :: 1 if loss == "multinomial" else -1
+    ]
     for library in (f for f in libraries if flags.finds(f.__name__)):
         for peer, fit in library(x, y, **problem):
             call, seconds = _loosest(fit, error, record)

@@ -26,7 +26,17 @@ from kernmeta.training.step import Carry
 from kernmeta.training.stepper import Stepper
 
 Row = dict[str, Any]
-_PACKAGES = ("jax", "numpy", "torch", "qpth", "cvxpylayers", "higher", "gpytorch", "cyanure", "skglm")
+_PACKAGES = (
+    "jax",
+    "numpy",
+    "torch",
+    "qpth",
+    "cvxpylayers",
+    "higher",
+    "gpytorch",
+    "cyanure",
+    "skglm",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -94,17 +94,24 @@ def work(flags: Flags) -> summaries.Report:
         for kind in flags.problems:
             problem = settings(kind, x, y := signs(labels))
             least = convex.minimize(x, y, **problem, tol=flags.tol / 100).objective
-            cases[f"{name}, {kind}"] = {s: trace(flags, s, least, x, y, **problem) for s in flags.solvers}
+            cases[f"{name}, {kind}"] = {
+                s: trace(flags, s, least, x, y, **problem) for s in flags.solvers
+            }
 
     figures = {}
     for axis in ("passes", "seconds"):
         figures[axis], panels = plots.panels(len(cases))
         for panel, (title, runs) in zip(panels, cases.items(), strict=True):
             curves = {
-                solver: (run["seconds"] if axis == "seconds" else range(len(run["gap"])), run["gap"])
+                solver: (
+                    run["seconds"] if axis == "seconds" else range(len(run["gap"])),
+                    run["gap"],
+                )
                 for solver, run in runs.items()
             }
-            plots.lines(panel, curves, xlabel=axis, ylabel="relative gap", yscale="log", title=title)
+            plots.lines(
+                panel, curves, xlabel=axis, ylabel="relative gap", yscale="log", title=title
+            )
 
     def rank(run: dict[str, Any]) -> tuple[int, float]:
         return len(run["error"]), 0 if run["passes"] is not None else run["error"][-1]
@@ -116,7 +123,8 @@ def work(flags: Flags) -> summaries.Report:
     table: list[list] = [["passes", *flags.solvers]]
     for title, runs in cases.items():
         table.append([title, *(run["passes"] or f"over {flags.steps}" for run in runs.values())])
-    table.append(["cases won", *(sum(min(r, key=lambda s: rank(r[s])) == s for r in cases.values()) for s in flags.solvers)])
+    beaten = (wins[f"{b} beats {a}"] for a, b in itertools.pairwise(flags.solvers))
+    table.append(["cases won against the one before", None, *beaten])
     last = [len(runs[flags.solvers[-1]]["gap"]) - 1 for runs in cases.values()]
     headline = flags.solvers[-1], "passes", float(np.mean(last)), len(cases), max(last)
     return summaries.Report(*headline, table, figures, {"wins": wins, "cases": cases})

@@ -1,6 +1,6 @@
 """Finds genes' isoforms from read counts: python -m experiments.isoforms
 
-With --exons and --counts it reads your tables. Otherwise it simulates genes, and scores the answers.
+With --exons and --counts it reads your tables. Otherwise it simulates genes, and scores itself.
 Reads are single-ended and of one length. Alignment files and paired ends are not read.
 """
 
@@ -39,10 +39,15 @@ def own(flags: Flags) -> summaries.Report:
         except InputError as error:
             raise InputError(f"In the gene {name!r}: {error}") from None
         for isoform, amount in found.items():
-            share, total = amount / sum(found.values()), amount * (gene.span(isoform) - gene.read + 1)
+            share, total = (
+                amount / sum(found.values()),
+                amount * (gene.span(isoform) - gene.read + 1),
+            )
             table.append([name, "+".join(names[exon] for exon in isoform), share, total])
         if found and len(figures) < 10:
-            figures[f"gene{len(figures) + 1}"] = genomes.isoforms(name, gene.lengths, {"found": found})
+            figures[f"gene{len(figures) + 1}"] = genomes.isoforms(
+                name, gene.lengths, {"found": found}
+            )
     files = {"isoforms.csv": tables.comma_separated(table)}
     headline = "flow", "isoforms", (len(table) - 1) / len(genes), len(genes), 0
     return summaries.Report(*headline, table[:41], figures, files=files)
@@ -57,14 +62,19 @@ def score(flags: Flags, depth: float, read: int) -> tuple[dict[str, float], tupl
         gene = Gene(lengths, read)
         counts, began = reads.simulate(rng, gene, truth, depth), time.perf_counter()
         found = splicing.infer(gene, counts)
-        tallies.append([len(found.keys() & truth), len(found), len(truth), time.perf_counter() - began])
+        tallies.append(
+            [len(found.keys() & truth), len(found), len(truth), time.perf_counter() - began]
+        )
         tallies[-1].append(reads.identifiable(gene, truth))
         shown = shown or ("a simulated gene", lengths, {"true": truth, "found": found})
     table = np.array(tallies)
     row = {"depth": depth, "read length": read, "identifiable": int(table[:, 4].sum())}
     for suffix, part in [("", table), (" on those", table[table[:, 4] == 1])]:
         right, named, true = part[:, :3].sum(axis=0)
-        row |= {f"precision{suffix}": right / max(named, 1), f"recall{suffix}": right / max(true, 1)}
+        row |= {
+            f"precision{suffix}": right / max(named, 1),
+            f"recall{suffix}": right / max(true, 1),
+        }
     return row | {"slowest, s": table[:, 3].max()}, shown
 
 

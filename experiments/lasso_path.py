@@ -32,7 +32,9 @@ def work(flags: Flags) -> summaries.Report:
 
     figure, panels = plots.panels(4, columns=2)
     norms = np.abs(real.weights).sum(axis=1)
-    curves = {name: (norms, w) for name, w in zip(diabetes.feature_names, real.weights.T, strict=True)}
+    curves = {
+        name: (norms, w) for name, w in zip(diabetes.feature_names, real.weights.T, strict=True)
+    }
     plots.lines(panels[0], curves, xlabel="l1 norm", ylabel="weight", title="diabetes")
     worst = paths[min(4, len(paths) - 1)].weights
     curves = {f"w{j}": (np.arange(len(w)), w / np.abs(w).max()) for j, w in enumerate(worst.T, 1)}

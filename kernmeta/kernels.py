@@ -93,13 +93,13 @@ def _kernel(
     return Kernel(init, gram, lambda params, a: unscaled(a) * jnp.sqrt(scale(params["scale"])))
 
 
-def nystrom(gram: Float[Array, "m m"]) -> Float[Array, "m m"]:
+def nystrom(gram: Float[Array, "m m"], ridge: float = 0.0) -> Float[Array, "m m"]:
     """Given the Gram of some landmarks `U`, the `B` for which `K(a, U) B'` are Nystrom's features.
 
     Their inner products are the kernel's, once projected on the landmarks' span.
     """
     rounding = 4 * jnp.finfo(gram.dtype).eps * jnp.abs(gram).sum(axis=1).max()
-    return linalg.inverse_cholesky(linalg.add_diagonal(gram, jax.lax.stop_gradient(rounding)))
+    return linalg.whitening(linalg.add_diagonal(gram, ridge + jax.lax.stop_gradient(rounding)))
 
 
 def _check(a: Rows, b: Others) -> None:

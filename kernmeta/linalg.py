@@ -86,7 +86,7 @@ def add_diagonal(matrix: Float[Array, "n n"], values: Float[Array, " #n"]) -> Fl
 
 def factorize(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """A Cholesky factor for `solve_factored`; NaN unless `matrix` is positive definite."""
-    return inverse_cholesky(matrix) if len(matrix) <= _INVERTED else lapack.cholesky(matrix)
+    return _inverse_cholesky(matrix) if len(matrix) <= _INVERTED else lapack.cholesky(matrix)
 
 
 def solve_factored(factor: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Float[Array, "c n"]:
@@ -98,27 +98,40 @@ def solve_factored(factor: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Fl
 
 def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of a positive definite matrix."""
-    factor = inverse_cholesky(matrix)
+    factor = _inverse_cholesky(matrix)
     return matmul(factor.T, factor)
+
+
+@jax.custom_jvp
+def whitening(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The lower `B` with `B matrix B' = I`. Unlike an eigenbasis's, its derivative is bounded."""
+    return lapack.inverse_cholesky(matrix)
+
+
+@whitening.defjvp
+def _whitening_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    factor, size = whitening(*primals), len(*primals)
+    half = jnp.tri(size, dtype=factor.dtype) - jnp.eye(size, dtype=factor.dtype) / 2
+    return factor, -matmul(half * inner(matmul(factor, *tangents), factor), factor)
 
 
 @jax.custom_jvp
 def gaussian_energy(matrix: Float[Array, "n n"], rows: Float[Array, "c n"]) -> Float[Array, ""]:
     """Minus the log density of `rows` under `Normal(0, matrix)`, without the term in `2 pi`."""
-    factor = inverse_cholesky(matrix)
+    factor = _inverse_cholesky(matrix)
     return jnp.sum(matmul(rows, factor.T) ** 2) / 2 - len(rows) * jnp.log(jnp.diag(factor)).sum()
 
 
 @gaussian_energy.defjvp
 def _energy_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (matrix, rows), (dmatrix, drows) = primals, tangents
-    factor = inverse_cholesky(matrix)
+    factor = _inverse_cholesky(matrix)
     solved = matmul(matmul(rows, factor.T), factor)
     slope = len(rows) * matmul(factor.T, factor) - matmul(solved.T, solved)
     return gaussian_energy(matrix, rows), jnp.sum(slope * dmatrix) / 2 + jnp.sum(solved * drows)
 
 
-def inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+def _inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of the lower Cholesky factor. Unlike the full inverse, it is stable to apply."""
     n = len(matrix)
     if n <= _UNROLLED:
@@ -126,9 +139,9 @@ def inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     if n < _BLOCK or n > _INVERTED:
         return lapack.inverse_cholesky(matrix)
     half = n // 2
-    top = inverse_cholesky(matrix[:half, :half])
+    top = _inverse_cholesky(matrix[:half, :half])
     below = matmul(matrix[half:, :half], top.T)
-    bottom = inverse_cholesky(matrix[half:, half:] - matmul(below, below.T))
+    bottom = _inverse_cholesky(matrix[half:, half:] - matmul(below, below.T))
     corner = -matmul(bottom, matmul(below, top))
     return jnp.block([[top, jnp.zeros((half, n - half), matrix.dtype)], [corner, bottom]])
 

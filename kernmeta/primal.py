@@ -1,4 +1,4 @@
-"""The inner problem in the primal, for many rows: Newton steps in JAX, a chunk of rows at a time."""
+"""The inner problem in the primal, for many rows: Newton steps in JAX, a chunk at a time."""
 
 from collections.abc import Callable
 from functools import partial
@@ -90,7 +90,7 @@ class _Sums(NamedTuple):
 
         gram = self.total(term, w)
         rounding = jnp.finfo(gram.dtype).eps * (8 + len(gram) / 4) * jnp.diagonal(gram)
-        return linalg.inverse_cholesky(linalg.add_diagonal(gram, self.p.strength + rounding))
+        return linalg.whitening(linalg.add_diagonal(gram, self.p.strength + rounding))
 
     def whitened(self, w: Weights, factor: Array, x: Weights) -> Weights:
         """The gradient at `w + factor' x`, in `x`."""

@@ -82,9 +82,14 @@ def checksum(arrays: Mapping[str, np.ndarray], text: str = "") -> str:
 
 def save(path: Path, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, Any]) -> None:
     """Writes arrays from `flatten`, and anything that JSON can hold."""
+    write(path, packed(arrays, metadata))
+
+
+def packed(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, Any]) -> bytes:
+    """What `save` writes."""
     text = json.dumps({"version": FORMAT_VERSION, **metadata})
     header = {"kernmeta": text, "crc32": checksum(arrays, text)}
-    write(path, safetensors.numpy.save(dict(arrays), header))
+    return safetensors.numpy.save(dict(arrays), header)
 
 
 def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -39,7 +39,10 @@ def sklearn(x: Any, y: np.ndarray, loss: str, l2: float = 0, l1: float = 0) -> P
         solvers = ["newton-cholesky"] * bool(p * (y.max() + 1) <= 3000) + ["newton-cg", "lbfgs"]
         for solver in ["liblinear"] * (loss == "logistic") + solvers:
             options = {"C": 1 / (n * l2), "dual": solver == "liblinear", "max_iter": 10**4}
-            yield f"scikit-learn {solver}", _fit(LogisticRegression, _rows(x), y, solver=solver, **options)
+            yield (
+                f"scikit-learn {solver}",
+                _fit(LogisticRegression, _rows(x), y, solver=solver, **options),
+            )
 
 
 def cyanure(x: Any, y: np.ndarray, loss: str, l2: float = 0, l1: float = 0) -> Peers:

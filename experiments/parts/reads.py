@@ -14,7 +14,7 @@ Counted = tuple[Gene, list[str], dict[Exons, float]]
 
 
 def random_gene(rng: np.random.Generator) -> tuple[list[int], dict[Exons, float]]:
-    """5 to 30 exons, and 2 to 5 isoforms with their shares. Each differs from another in an exon."""
+    """5 to 30 exons, and the shares of 2 to 5 isoforms, each one exon away from another."""
     size, count = rng.integers(5, 31), rng.integers(2, 6)
     isoforms = [tuple(range(size))]
     while len(isoforms) < count:
@@ -76,7 +76,8 @@ def read(exons_file: str, counts_file: str, read_length: int) -> dict[str, Count
             raise InputError(f"{exons_file} has the exon {exon!r} of {name!r} twice.")
         lengths[name][exon] = int(length)
     genes: dict[str, Counted] = {
-        name: (Gene(list(own.values()), read_length), list(own), {}) for name, own in lengths.items()
+        name: (Gene(list(own.values()), read_length), list(own), {})
+        for name, own in lengths.items()
     }
     for name, text, count in rows(counts_file, "gene", "exons", "count"):
         parts = [part.strip() for part in text.split("+")]
@@ -86,8 +87,8 @@ def read(exons_file: str, counts_file: str, read_length: int) -> dict[str, Count
         exons = tuple(sorted(set(map(names.index, parts))))
         if count and not gene.starts(exons):
             raise InputError(
-                f"No read of {read_length} bases covers just {text!r} of {name!r}. Check the exons' "
-                "lengths and --read_length."
+                f"No read of {read_length} bases covers just {text!r} of {name!r}. Check the "
+                "exons' lengths and --read_length."
             )
         counts[exons] = counts.get(exons, 0) + count
     return genes

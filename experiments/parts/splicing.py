@@ -72,23 +72,30 @@ class Gene(NamedTuple):
     def graph(self, bins: Sequence[Exons], inside: float) -> Graph:
         """An isoform may start or end with any exon, but pays `inside` more if one could go on."""
         later, earlier = {e for b in bins for e in b[1:]}, {e for b in bins for e in b[:-1]}
-        entry = [1 + inside * (b[0] in later) if self.span(b[:-1]) < self.read else np.inf for b in bins]
-        leave = [inside * (b[-1] in earlier) if self.span(b[1:]) < self.read else np.inf for b in bins]
+        entry = [
+            1 + inside * (b[0] in later) if self.span(b[:-1]) < self.read else np.inf for b in bins
+        ]
+        leave = [
+            inside * (b[-1] in earlier) if self.span(b[1:]) < self.read else np.inf for b in bins
+        ]
         return Graph(len(bins), self.arcs(bins), 0, entry, leave)
 
 
 def infer(gene: Gene, counts: Mapping[Exons, float]) -> dict[Exons, float]:
     """The isoforms, each with its reads for each base, by falling abundance.
 
-    Flows under several penalties give candidates. Each set joins the best so far, is refitted with no
-    penalty, and is pruned by the Bayesian information criterion.
+    Flows under several penalties give candidates. Each set joins the best so far, is refitted
+    with no penalty, and is pruned by the Bayesian information criterion.
     """
     counts = {exons: count for exons, count in counts.items() if count}
     if not counts:
         return {}
     junctions = (pair for exons in counts for pair in itertools.pairwise(exons))
     bins = gene.bins(junctions, sorted({exon for exons in counts for exon in exons}))
-    y, length = (np.array(a, float) for a in zip(*((counts.get(b, 0), gene.starts(b)) for b in bins), strict=True))
+    y, length = (
+        np.array(a, float)
+        for a in zip(*((counts.get(b, 0), gene.starts(b)) for b in bins), strict=True)
+    )
     best: tuple = (np.inf, [], [])
     for strength, inside in _PENALTIES:
         graph, scaled = gene.graph(bins, inside), y * length.sum() / y.sum()

@@ -47,8 +47,8 @@ def find(name: str) -> Experiment:
     try:
         return pkgutil.resolve_name(name if ":" in name else f"experiments.{name}:EXPERIMENT")
     except (ImportError, AttributeError, ValueError) as error:
-        modules = pkgutil.iter_modules(importlib.import_module("experiments").__path__)
-        known = ", ".join(module.name for module in modules if module.name != "compare")
+        folder = Path(importlib.import_module("experiments.compare").__file__ or "").parent
+        known = ", ".join(path.parent.name for path in sorted(folder.glob("flags/*/default.flags")))
         raise InputError(
             f"Unknown experiment {name!r} ({error}). Choose from: {known}, or module:NAME."
         ) from error

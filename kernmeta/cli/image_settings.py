@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 from kernmeta import encoders
 from kernmeta.cli.flags import option
 from kernmeta.cli.settings import MethodFlags, Settings
+from kernmeta.encoders import ckn
 from kernmeta.encoders.convnets import CONVNETS
 from kernmeta.errors import InputError
 from kernmeta.tasks import Augmentation
@@ -21,7 +22,7 @@ from kernmeta.training import devices
 class ImageSettings(Settings):
     """The encoder, the augmentation of training images, and the optimisers that papers use."""
 
-    encoder: str = option("conv4", "The encoder.", choices=(*CONVNETS, "mlp"))
+    encoder: str = option("conv4", "The encoder.", choices=(*CONVNETS, "ckn", "mlp"))
     widths: tuple[int, ...] = option((), "The encoder's layers; empty for its own.", minimum=1)
     average: bool = option(False, "Average the encoder's last maps, and do not flatten them.")
     dtype: str = option("float32", "What the encoder computes in.", choices=("float32", "bfloat16"))
@@ -41,6 +42,10 @@ class ImageSettings(Settings):
         if self.encoder == "mlp":
             options = {"activation": self.activation, "activate_output": self.activate_output}
             return encoders.mlp(*widths, dtype=self.dtype, **options)  # type: ignore[arg-type]
+        if self.encoder == "ckn":
+            if self.dtype != "float32":
+                raise InputError("A kernel network computes in float32. Leave out --dtype.")
+            return ckn.for_images(*widths, average=self.average)
         return CONVNETS[self.encoder](*widths, average=self.average, dtype=self.dtype)
 
     def augmentation(self, crop: int = 0) -> Augmentation:

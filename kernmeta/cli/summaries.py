@@ -15,6 +15,7 @@ from kernmeta.cli import command, flags
 from kernmeta.cli.flags import option
 from kernmeta.errors import InputError
 from kernmeta.reports import plots, tables
+from kernmeta.training import devices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,12 +107,16 @@ class Study(NamedTuple):
         print(f"{tables.markdown(report.table)}\nResults and plots: {folder}")
         return results
 
-    def main(self) -> NoReturn:
+    def main(self, lanes: int = 1) -> NoReturn:
+        """A study that trains convolutions splits the CPU into up to so many `lanes`."""
+        devices.one_for_each_core(lanes)
         command.cache_compilations()
         command.execute(self.run)
 
 
 def _refuse_other(folder: Path, repeat: str) -> None:
     kept = folder / "run.flags"
-    if (folder / "results.json").exists() and not (kept.exists() and kept.read_bytes() == repeat.encode()):
+    if (folder / "results.json").exists() and not (
+        kept.exists() and kept.read_bytes() == repeat.encode()
+    ):
         raise InputError(f"{folder} holds a run with other flags. Choose another --output_dir.")

@@ -1,8 +1,8 @@
 """The proximal problem in the primal, for many rows: a mean loss plus a penalty around a centre."""
 
 from kernmeta.convex.acceleration import Envelope, catalyst, quickening
-from kernmeta.convex.majorization import Surrogate, smm
 from kernmeta.convex.front import SOLVERS, Minimum, minimize, moreau_envelope
+from kernmeta.convex.majorization import Surrogate, smm
 from kernmeta.convex.penalties import Penalty, group_lasso
 from kernmeta.convex.problems import Problem, problem
 from kernmeta.convex.solvers import Iterate, Solver, fista, ista

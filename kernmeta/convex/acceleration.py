@@ -32,7 +32,9 @@ class Envelope(NamedTuple):
 def _kappa(base: Solver, problem: Problem, smoothing: float | None) -> float:
     penalty = problem.regularizer.penalty
     if penalty and not penalty.value:
-        raise InputError("Catalyst and QuickeNing compare objectives, so the penalty needs a value.")
+        raise InputError(
+            "Catalyst and QuickeNing compare objectives, so the penalty needs a value."
+        )
     if smoothing is not None and not 0 < smoothing < np.inf:
         raise InputError(f"smoothing must be positive and finite, not {smoothing}.")
     return smoothing or base.smoothing(problem)
@@ -86,7 +88,10 @@ def catalyst(base: Solver, *, stop: str = "pass", smoothing: float | None = None
         return upper - lower <= max(allowed, 1e-13 * upper)
 
     def step(problem: Problem, s: _Catalyst, rng: np.random.Generator) -> _Catalyst:
-        near, q = problem.around(s.anchor, s.kappa), problem.convexity / (problem.convexity + s.kappa)
+        near, q = (
+            problem.around(s.anchor, s.kappa),
+            problem.convexity / (problem.convexity + s.kappa),
+        )
         inner = base.step(near, s.inner, rng)
         s = s._replace(w=inner.w, inner=inner)
         if not done(near, s, q):

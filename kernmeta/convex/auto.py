@@ -1,4 +1,4 @@
-"""`solver="auto"`: picks a method for the problem, tries it in float32, and certifies in float64."""
+"""`solver="auto"`: picks a method, tries it in float32, and certifies in float64."""
 
 import numpy as np
 

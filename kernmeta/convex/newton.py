@@ -10,19 +10,20 @@ from scipy import linalg
 from kernmeta.convex import duality
 from kernmeta.convex.penalties import Weights
 from kernmeta.convex.problems import Problem
+from kernmeta.convex.rows import Rows
 from kernmeta.convex.secants import Secants
 from kernmeta.convex.solvers import Progress
 from kernmeta.convex.terms import TERMS, Scores
 
-MAX_HESSIAN = 4096  # Past this many columns, only the Hessian's diagonal is used.
+MAX_HESSIAN = 10_000  # Past this many columns and rows, only the Hessian's diagonal is used.
 _ALL_HESSIANS = 2**25  # Past this many numbers, the outputs share one.
-_SAMPLE = 12  # Rows for each column.
 
 
 def factorize(matrix: Float[np.ndarray, "p p"], dtype: type) -> Callable[[np.ndarray], np.ndarray]:
     """Solves with a semidefinite matrix from `dtype`'s products, whatever its columns' scales."""
     scale = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))[:, None]
-    unit, jitter = matrix / scale / scale.T, 4 * float(np.finfo(dtype).eps)
+    unit, jitter = matrix / scale, 4 * float(np.finfo(dtype).eps)
+    unit /= scale.T
     while True:
         np.fill_diagonal(unit, 1 + jitter)
         try:
@@ -39,10 +40,23 @@ class _Preconditioner:
     def __init__(self, problem: Problem, dtype: type):
         self.problem, self.dtype, self.rng = problem, dtype, np.random.default_rng(0)
         data, self.seen = problem.data, np.zeros((1, 1))
-        n, p = data.rows.shape
-        self.full = p <= MAX_HESSIAN and p**3 < 3000 * data.rows.x.size + 1e8
-        self.gram = data.rows.gram(data.weight[:, 0], dtype) if self.full else np.empty(0)
-        self.size = max(_SAMPLE * p, 4096) if dtype is np.float32 else n
+        (n, p), self.exact = data.rows.shape, dataclasses.replace(data.rows, rough=False)
+        # With few rows, Woodbury's identity inverts it, unless that would cancel every digit.
+        self.wide = (
+            n < p
+            and not data.rows.sparse
+            and data.curves.sum() < 1e9 * problem.regularizer.ridge[0, 0]
+        )
+        side = n if self.wide else p
+        self.full = side <= MAX_HESSIAN and side**3 < 3000 * data.rows.x.size + 1e8
+        if self.full and self.wide:
+            self.gram = (
+                Rows(data.rows.x.T).gram(np.ones(data.rows.x.shape[1])) + data.rows.intercept
+            )
+        elif self.full:
+            self.gram = data.rows.gram(data.weight[:, 0], dtype)
+        # Rows to sample: fewer for each column as the Gram grows dearer than a pass.
+        self.size = min(max(12 * p, 4096), 3 * p + 8000) if dtype is np.float32 else n
 
     def renew(self, h: Scores) -> bool:
         """Takes the rows' curvatures, if they have moved enough to be worth it."""
@@ -55,9 +69,19 @@ class _Preconditioner:
             return True
         if h.shape[1] * self.gram.size > _ALL_HESSIANS or (h == h[:, :1]).all():
             h = h.mean(axis=1, keepdims=True)
-        ridge = np.diag(regularizer.ridge[:, 0])
-        self.solves = [factorize(self._hessian(column) + ridge, self.dtype) for column in h.T]
+        self.solves = [(self._by_rows if self.wide else self._by_columns)(part) for part in h.T]
         return True
+
+    def _by_columns(self, h: Float[np.ndarray, " n"]) -> Callable[[Weights], Weights]:
+        hessian = self._hessian(h)
+        hessian[np.diag_indices_from(hessian)] += self.problem.regularizer.ridge[:, 0]
+        return factorize(hessian, self.dtype)
+
+    def _by_rows(self, h: Float[np.ndarray, " n"]) -> Callable[[Weights], Weights]:
+        rows, ridge = self.exact, self.problem.regularizer.ridge[0, 0]
+        root = np.sqrt(h)[:, None]
+        solve = factorize(root * self.gram * root.T + ridge * np.eye(len(h)), float)
+        return lambda v: (v - rows.back(root * solve(root * rows.dot(v)))) / ridge
 
     def _hessian(self, h: Float[np.ndarray, " n"]) -> Float[np.ndarray, "p p"]:
         """A sample would miss rare columns, so a multiple of the whole Gram stands for a floor."""
@@ -68,7 +92,9 @@ class _Preconditioner:
         rest = np.maximum(h - floor * weight, 0)
         chance = np.minimum(rest * self.size / rest.sum(), 1) if floor else rest > 0
         rows = np.flatnonzero(self.rng.random(len(h)) < chance)
-        return floor * self.gram + self.problem.data.rows.gram(rest[rows] / chance[rows], self.dtype, rows)
+        return floor * self.gram + self.problem.data.rows.gram(
+            rest[rows] / chance[rows], self.dtype, rows
+        )
 
     def __call__(self, v: Weights) -> Weights:
         # Adding to all of a row's scores changes no probability, so only the penalty curves there.
@@ -86,7 +112,8 @@ class _Preconditioner:
 
 def iterates(problem: Problem, w: Weights, dtype: type) -> Iterator[Progress]:
     # The square loss takes too few passes to repay a copy.
-    if dtype is np.float32 and problem.data.term is not TERMS["square"]:
+    n, p = problem.data.rows.shape
+    if dtype is np.float32 and problem.data.term is not TERMS["square"] and n >= p:
         problem = problem._replace(
             data=dataclasses.replace(problem.data, rows=problem.data.rows.rounded())
         )
@@ -143,7 +170,9 @@ def _search(
     for _ in range(40):
         moved, tried = w + length * direction, length
         u = data.slope(at := scores + length * change)
-        slope = np.vdot(u, weighted) + np.vdot(regularizer.ridge * moved - regularizer.pull, direction)
+        slope = np.vdot(u, weighted) + np.vdot(
+            regularizer.ridge * moved - regularizer.pull, direction
+        )
         if abs(slope) <= 0.1 * fall:
             value = problem.objective(moved, at)
             if slope <= 0 or value <= start + 1e-12 * abs(start):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from kernmeta.convex.lines import Lines
 
-BLOCK = 2**20  # The most numbers that are ever copied, or made dense, at a time.
+BLOCK = 2**20  # Numbers that are copied, or made dense, at a time; or else twice a Gram's.
 _NARROW = 256
 _DENSE_ENOUGH = 0.03  # From this share of non-zeros, a dense product is the quicker Gram.
 
@@ -87,7 +87,7 @@ class Rows:
         direct = self.x.dtype == dtype or (self.x.dtype == float and p <= _NARROW)
         if even and count and rows is None and direct and self._plain:
             return top * (self.x.T @ self.x).astype(float)
-        step, total = max(BLOCK // 4 // p, min(4 * p, BLOCK // p), 1), np.zeros((p, p))
+        step, total = max(BLOCK // 4 // p, 2 * p), np.zeros((p, p))
         scratch = np.empty((min(step, count), p), dtype)
         for start in range(0, count, step):
             span = slice(start, start + step)

@@ -74,7 +74,9 @@ def _like(vector: Array, at: Any) -> Array:
     return vector[None] if at is ALL else vector
 
 
-def _reduced(saga: bool, p: _Pass, table: _Table, boost: Array, reach: Array, step: Array) -> _Table:
+def _reduced(
+    saga: bool, p: _Pass, table: _Table, boost: Array, reach: Array, step: Array
+) -> _Table:
     def row(table: _Table, i: Array, slope: Callable, fold: Callable) -> _Table:
         new = slope(lambda at: table.w[at])
         slopes, change = amend(table.slopes, i, new)
@@ -155,7 +157,9 @@ def saga() -> Solver:
 def _bounded(p: _Pass, table: _Table, share: Array) -> _Table:
     def row(table: _Table, i: Array, slope: Callable, fold: Callable) -> _Table:
         new = slope(lambda at: p.regularizer.minimiser(-table.gradient[at], 0.0, at))
-        slopes, change = amend(table.slopes, i, new * share[i] + table.slopes[i, 0] * (1 - share[i]))
+        slopes, change = amend(
+            table.slopes, i, new * share[i] + table.slopes[i, 0] * (1 - share[i])
+        )
         return _shifted(table._replace(slopes=slopes), p.weight[i] * change, fold)
 
     return p.visit(row, table)

@@ -7,6 +7,7 @@ from kernmeta.datasets.mini_imagenet import read_mini_imagenet
 from kernmeta.datasets.omniglot import read_omniglot, read_omniglot_runs
 from kernmeta.datasets.qmul import Faces, read_qmul
 from kernmeta.datasets.sale import Sales, read_sales
+from kernmeta.datasets.sequences import read_fasta
 
 __all__ = [
     "Faces",
@@ -14,6 +15,7 @@ __all__ = [
     "Sales",
     "Splits",
     "read_cifar10",
+    "read_fasta",
     "read_folder",
     "read_libsvm",
     "read_mini_imagenet",

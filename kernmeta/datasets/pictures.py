@@ -92,24 +92,28 @@ def decode(files: Sequence[File], form: Format) -> UInt8[np.ndarray, "n size siz
 
 
 def _decode(file: File, form: Format) -> np.ndarray:
+    image = whole(file, form.channels, round(3 * form.size / form.crop))
+    side = min(image.size) * form.crop
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    box = left, top, left + side, top + side
+    return np.asarray(image.resize((form.size,) * 2, Image.Resampling.BICUBIC, box))
+
+
+def whole(file: File, channels: int, enough: int = 0) -> Image.Image:
+    """One picture, at its own size or, if that decodes sooner, with `enough` pixels a side."""
     try:
         with Image.open(file) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            # A large JPEG decodes several times sooner at a fraction of its size.
-            opened.draft(None, (round(3 * form.size / form.crop),) * 2)
-            image = _eight_bit(ImageOps.exif_transpose(opened), form.channels)
+            if enough:
+                opened.draft(None, (enough, enough))
+            return _eight_bit(ImageOps.exif_transpose(opened), channels)
     except Image.DecompressionBombError:
         cause = f"it has more than {MAX_PIXELS:,} pixels. Shrink"
     except Image.UnidentifiedImageError:
         cause = "it is damaged, or in a format that Pillow does not read. Convert"
     except (OSError, ValueError, SyntaxError) as error:
         cause = f"{error}. Replace"
-    else:
-        side = min(image.size) * form.crop
-        left, top = (image.width - side) / 2, (image.height - side) / 2
-        box = left, top, left + side, top + side
-        return np.asarray(image.resize((form.size,) * 2, Image.Resampling.BICUBIC, box))
     name = file if isinstance(file, Path) else file.name
     raise InputError(f"Cannot read the picture {name}: {cause} it or remove it.")
 

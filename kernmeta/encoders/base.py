@@ -20,16 +20,19 @@ class Training(NamedTuple):
 
 
 class Encoder(NamedTuple):
-    """A pair of pure functions.
+    """Pure functions.
 
     Attributes:
         init: `init(key, x)` returns `(params, state)`; the state holds running statistics.
         apply: `apply(params, state, x, training)` returns `(embeddings [n, d], state)`. When
             `training` is None, a row's embedding must not depend on the other rows.
+        calibrate: Optional. `calibrate(params, state, x, weight)` embeds the rows under their own
+            statistics, and returns those as the state.
     """
 
     init: Callable[[PRNGKeyArray, Array], tuple[PyTree, PyTree]]
     apply: Callable[[PyTree, PyTree, Array, Training | None], tuple[Array, PyTree]]
+    calibrate: Callable[[PyTree, PyTree, Array, Array], tuple[Array, PyTree]] | None = None
 
 
 def flat(x: Shaped[Array, "n ..."]) -> Float[Array, "n d"]:
@@ -47,7 +50,8 @@ def from_flax(module: nn.Module) -> Encoder:
     """Wraps a linen module, and flattens its output.
 
     If its `__call__` has an argument `train`, that is set for training passes, which may use the
-    "dropout" stream. If it has `mask`, that receives one boolean a row, false for padding.
+    "dropout" stream. If it has `mask`, that receives one boolean a row, false for padding. If
+    it has `own`, that is set when it must replace its statistics by those of these rows.
     """
     accepted = inspect.signature(module.__call__).parameters
 
@@ -74,7 +78,14 @@ def from_flax(module: nn.Module) -> Encoder:
         )
         return flat(z), {**state, **changed}
 
-    return Encoder(init, apply)
+    def calibrate(params: PyTree, state: PyTree, x: Array, weight: Array) -> tuple[Array, PyTree]:
+        given = (
+            options(x, None) | {"own": True} | ({"mask": weight != 0} if "mask" in accepted else {})
+        )
+        z, changed = module.apply({"params": params, **state}, x, **given, mutable=list(state))
+        return flat(z), {**state, **changed}
+
+    return Encoder(init, apply, calibrate if "own" in accepted else None)
 
 
 def starting_from(encoder: Encoder, params: PyTree, state: PyTree, centre: Array) -> Encoder:

@@ -47,7 +47,7 @@ class _Normalized(nn.Module):
     """A convolution and BatchNorm, and with `pool` a max-pool.
 
     In training, the statistics are those of all tasks' real rows. Otherwise they are the running
-    ones, so that no row's embedding depends on another row.
+    ones, so that no row's embedding depends on another row. With `own`, they are these rows'.
     """
 
     width: int
@@ -56,7 +56,7 @@ class _Normalized(nn.Module):
     start: nn.initializers.Initializer = _AS_PYTORCH
 
     @nn.compact
-    def __call__(self, x: Maps, train: bool, mask: Bool[Array, " n"]) -> Maps:
+    def __call__(self, x: Maps, train: bool, mask: Bool[Array, " n"], own: bool) -> Maps:
         shape = (self.window, self.window, x.shape[3], self.width)
         w = _filters(self, "filters", self.start, shape).astype(x.dtype)
         scale = self.param("scale", nn.initializers.ones, (self.width,))
@@ -70,23 +70,27 @@ class _Normalized(nn.Module):
             y = convolution.convolve(x, w, border=self.window // 2)
             found = convolution.moments(y)
         count = mask.sum() * x.shape[1] * x.shape[2]
-        mean, variance = self.statistics(found._replace(total=sign * found.total), count, train)
+        found = found._replace(total=sign * found.total)
+        mean, variance = self.statistics(found, count, train, own)
         scale *= lax.rsqrt(variance + 1e-5)
         return y * _channels(sign * scale, y) + _channels(shift - mean * scale, y)
 
-    def statistics(self, found: Moments, count: Array, train: bool) -> tuple[Array, Array]:
+    def statistics(
+        self, found: Moments, count: Array, train: bool, own: bool
+    ) -> tuple[Array, Array]:
         kept = self.variable(
             "batch_stats",
             "running",
             lambda: {"mean": jnp.zeros(self.width), "variance": jnp.ones(self.width)},
         )
-        if not train:
+        if not (train or own):
             return kept.value["mean"], kept.value["variance"]
-        found, count = _over_tasks((found, count))
+        found, count = (found, count) if own else _over_tasks((found, count))
         mean = found.total / jnp.maximum(count, 1)
         variance = jnp.maximum(found.squares / jnp.maximum(count, 1) - mean**2, 0)
         batch = {"mean": mean, "variance": variance}
-        kept.value = jax.tree.map(lambda old, new: old + _MOMENTUM * (new - old), kept.value, batch)
+        moved = jax.tree.map(lambda old, new: old + _MOMENTUM * (new - old), kept.value, batch)
+        kept.value = batch if own else moved
         return mean, variance
 
 
@@ -130,10 +134,10 @@ class _Conv3(_Network):
 
 class _Conv4(_Network):
     @nn.compact
-    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"]) -> Array:
+    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool = False) -> Array:
         x = _checked(x, 2 ** len(self.widths), self.dtype)
         for depth, width in enumerate(self.widths, 1):
-            x = nn.relu(_Normalized(width, pool=True, name=f"block{depth}")(x, train, mask))
+            x = nn.relu(_Normalized(width, pool=True, name=f"block{depth}")(x, train, mask, own))
         return self.embedding(x)
 
 
@@ -142,17 +146,19 @@ class _ResNet(_Network):
     drop_size: int
 
     @nn.compact
-    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"]) -> Array:
+    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool = False) -> Array:
         x = _checked(x, 2 ** len(self.widths), self.dtype)
         steps = self.variable("batch_stats", "steps", jnp.zeros, ())
         if train:
             steps.value += 1
         for depth, width in enumerate(self.widths, 1):
             shortcut = _Normalized(width, 1, start=_KAIMING, name=f"shortcut{depth}")(
-                x, train, mask
+                x, train, mask, own
             )
             for layer in "abc":
-                x = _Normalized(width, start=_KAIMING, name=f"block{depth}{layer}")(x, train, mask)
+                x = _Normalized(width, start=_KAIMING, name=f"block{depth}{layer}")(
+                    x, train, mask, own
+                )
                 x = nn.leaky_relu(convolution.max_pool(x + shortcut) if layer == "c" else x, 0.1)
             if train and self.drop_rate and depth <= 2:
                 x = nn.Dropout(self.drop_rate, deterministic=False)(x)

@@ -37,8 +37,9 @@ def gradient_learner(
 ) -> Learner:
     """A learner that descends `mean loss(w) + (strength / 2) |w - theta|^2` from `w = theta`.
 
-    The network is the encoder with a linear head. Descent runs it as at prediction time, with its
-    running statistics and no dropout, so that adaptation is the same in training and in use.
+    The network is the encoder with a linear head. Descent runs it with no dropout, so that
+    adaptation is the same in training and in use. An encoder that can `calibrate` normalises the
+    support and the queries by the support's statistics; any other uses its running ones.
 
     Args:
         encoder: An `Encoder` or a Flax linen module.
@@ -134,11 +135,15 @@ class _Model:
             support = support._replace(x=self.embed(params, state, support.x))
         inner = _Inner(self.adaptable(params), state, support, self.strength)
         weights, first, _ = self.descend(inner, self.test_steps)
-        return weights, _info(first, self.support_loss(weights, inner), self.test_steps)
+        info = _info(first, self.support_loss(weights, inner), self.test_steps)
+        if self.calibrates:
+            weights = weights | {"state": self.embed_support(weights, inner)[1]}
+        return weights, info
 
     def predict(self, params: PyTree, state: PyTree, adapted: PyTree, x: Array) -> Prediction:
         weights = params | adapted
-        return Prediction(precise_affine(weights["head"], self.embed(weights, state, x)))
+        z = self.embed(weights, adapted.get("state", state), x)
+        return Prediction(precise_affine(weights["head"], z))
 
     def objective(
         self, params: PyTree, state: PyTree, episode: Episode, key: PRNGKeyArray
@@ -161,8 +166,14 @@ class _Model:
         weights, info = self.solve(inner)
         if self.meta_gradient == "displacement":
             distance = optax.tree.norm(optax.tree.sub(inner.start, weights), squared=True)
-            return distance / 2 * (1 if self.strength is None else self.strength), (seen, info)
-        if not self.head_only:
+            return distance / 2 * (1 if self.strength is None else self.strength), (
+                state if self.calibrates else seen,
+                info,
+            )
+        if self.calibrates:
+            own = self.embed_support(weights, inner)[1]
+            query, seen = query._replace(x=self.embed(weights, own, query.x)), state
+        elif not self.head_only:
             z, seen = self.encoder.apply(
                 weights["encoder"], state, query.x, Training(key, query.weight)
             )
@@ -183,8 +194,18 @@ class _Model:
         return embedded.mean(query_loss(self.metric)(scores, embedded.y))
 
     def support_loss(self, weights: PyTree, inner: _Inner) -> Float[Array, ""]:
-        z = inner.rows.x if self.head_only else self.embed(weights, inner.state, inner.rows.x)
+        z = inner.rows.x if self.head_only else self.embed_support(weights, inner)[0]
         return self.loss(weights["head"], inner.rows._replace(x=z))
+
+    @property
+    def calibrates(self) -> bool:
+        return self.encoder.calibrate is not None and not self.head_only
+
+    def embed_support(self, weights: PyTree, inner: _Inner) -> tuple[Float[Array, "n d"], PyTree]:
+        arguments = weights["encoder"], inner.state, inner.rows.x
+        if self.encoder.calibrate:
+            return self.encoder.calibrate(*arguments, inner.rows.weights())
+        return self.encoder.apply(*arguments, None)
 
     def slope(self, weights: PyTree, inner: _Inner) -> tuple[Float[Array, ""], PyTree]:
         """The support loss, and the gradient of the whole inner objective."""

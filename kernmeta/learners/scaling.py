@@ -85,7 +85,9 @@ def fit(
         probes = _spread(support, min(4096, n), 2**0.5)
         real = jnp.arange(len(probes)) < jnp.sum(support.weights() != 0)
         kept = jnp.sum(_features(kernel, (params, points), probes, basis) ** 2, axis=1)
-        missed = 1 - linalg.divide(jnp.sum(real * kept), jnp.sum(real * kernel.diag(params, probes)))
+        missed = 1 - linalg.divide(
+            jnp.sum(real * kept), jnp.sum(real * kernel.diag(params, probes))
+        )
     features: primal.Features = partial(_features, kernel)
     prior = Examples(z, prior, support.weight).cleaned().y
     problem = primal.Problem((params, points), basis, z, y, prior, support.weights(), strength)

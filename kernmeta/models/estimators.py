@@ -10,6 +10,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from kernmeta import storage
+from kernmeta.encoders.ckn import CKN
 from kernmeta.encoders.pretrained import Pretrained
 from kernmeta.errors import InputError, choose
 from kernmeta.models.items import ItemModel
@@ -59,7 +60,7 @@ class _FewShot(BaseEstimator):
 
 
 def _name(encoder: Any) -> str:
-    return encoder.name if isinstance(encoder, Pretrained) else str(encoder)
+    return encoder.name if isinstance(encoder, Pretrained | CKN) else str(encoder)
 
 
 class FewShotRegressor(RegressorMixin, _FewShot):
@@ -107,14 +108,14 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
     groups share their classes, `fit` with `groups` comes first, as for `FewShotRegressor`.
 
     Args:
-        encoder: A Hugging Face name, a folder, or what `encoders.pretrained.pretrained` returns.
-            `X` is then a list of pictures' paths or of strings. With None, `X` holds features.
+        encoder: A Hugging Face name, a folder, what `encoders.pretrained.pretrained` returns,
+            or a `CKN`. `X` is then pictures or strings. With None, `X` holds features.
         seed: Fixes everything random.
         steps: The most meta-steps for the head, or for a member of the ensemble.
     """
 
     def __init__(
-        self, encoder: str | Path | Pretrained | None = None, seed: int = 0, steps: int = 1000
+        self, encoder: str | Path | Pretrained | CKN | None = None, seed: int = 0, steps: int = 1000
     ):
         self.encoder = encoder
         self.seed = seed

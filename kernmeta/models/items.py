@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, PyTree
 
 from kernmeta import storage
 from kernmeta.datasets import cells
+from kernmeta.encoders.ckn import CKN
 from kernmeta.encoders.pretrained import Pretrained, pretrained
 from kernmeta.errors import InputError, at_least
 from kernmeta.models import calibration, head
@@ -20,6 +21,7 @@ from kernmeta.models.targets import as_column, classes_of
 
 MAX_EXAMPLES = 100_000
 MAX_CLASSES = 1000
+_ENCODERS: dict[str, Any] = {"pretrained": Pretrained, "ckn": CKN.restore}
 _POWER = 3.0  # For the untrained head, until held-out examples say otherwise.
 
 
@@ -45,7 +47,7 @@ class Space(NamedTuple):
 class ItemModel:
     """An encoder, a head, and any examples. A `trained` head keeps its columns and its space."""
 
-    encoder: Pretrained | None
+    encoder: Pretrained | CKN | None
     trained: bool = False
     columns: Columns | None = None
     space: Any = None
@@ -56,13 +58,13 @@ class ItemModel:
     known: Sequence[Any] = ()
 
     @classmethod
-    def untrained(cls, encoder: str | Path | Pretrained | None) -> "ItemModel":
+    def untrained(cls, encoder: str | Path | Pretrained | CKN | None) -> "ItemModel":
         return cls(pretrained(encoder) if isinstance(encoder, str | Path) else encoder)
 
     def _features(self, items: Any) -> Float[np.ndarray, "n d"]:
         if self.encoder is not None:
             z = self.encoder(items)
-            return z / np.linalg.norm(z, axis=1, keepdims=True)
+            return z / np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-30)
         if self.columns is not None:
             return self.columns.encode(items)
         x = np.asarray(items)
@@ -134,8 +136,9 @@ class ItemModel:
         """Arrays and JSON values, for `restore`. The encoder's weights are among them."""
         arrays = {name: getattr(self, name) for name in ("space", "params", "x", "labels")}
         encoder = self.encoder and {"name": self.encoder.name, "config": self.encoder.config}
+        kind = "ckn" if isinstance(self.encoder, CKN) else "pretrained"
         return {**arrays, "encoder": self.encoder and dict(self.encoder.arrays)}, {
-            "encoder": encoder and {"kind": "pretrained", **encoder},
+            "encoder": encoder and {"kind": kind, **encoder},
             "trained": self.trained,
             "columns": self.columns and [rule._asdict() for rule in self.columns.rules],
             "power": self.start,
@@ -145,11 +148,11 @@ class ItemModel:
     @classmethod
     def restore(cls, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> "ItemModel":
         encoder, space = facts["encoder"], Space(**storage.under("space", arrays))
-        if encoder and encoder["kind"] != "pretrained":
+        if encoder and encoder["kind"] not in _ENCODERS:
             raise InputError(f"The model has a {encoder['kind']} encoder. Upgrade kernmeta.")
         weights = storage.under("encoder", arrays)
         return cls(
-            encoder and Pretrained(encoder["name"], encoder["config"], weights),
+            encoder and _ENCODERS[encoder["kind"]](encoder["name"], encoder["config"], weights),
             facts["trained"],
             facts["columns"] and Columns(tuple(Column(**rule) for rule in facts["columns"])),
             space,

@@ -20,7 +20,10 @@ def isoforms(
     """A row for each isoform of each set, with its share. Introns are drawn at one length."""
     figure, (panel,) = plots.panels(1)
     figure.set_figwidth(9)
-    starts, labels = np.cumsum([0, *lengths])[:-1] + 0.4 * np.mean(lengths) * np.arange(len(lengths)), []
+    starts, labels = (
+        np.cumsum([0, *lengths])[:-1] + 0.4 * np.mean(lengths) * np.arange(len(lengths)),
+        [],
+    )
     for colour, (name, amounts) in enumerate(sets.items()):
         for exons, amount in amounts.items():
             row = len(labels)
@@ -44,7 +47,11 @@ def logos(motifs: Mapping[str, Float[np.ndarray, "k 4"]]) -> Figure:
             for index in np.argsort(heights):
                 glyph = TextPath((0, 0), letter := "ACGT"[index], prop={"weight": "bold"}, size=1)  # type: ignore[arg-type]
                 box = glyph.get_extents()
-                fit = Affine2D().translate(-box.x0, -box.y0).scale(0.9 / box.width, heights[index] / box.height)
+                fit = (
+                    Affine2D()
+                    .translate(-box.x0, -box.y0)
+                    .scale(0.9 / box.width, heights[index] / box.height)
+                )
                 placed = fit.translate(position + 0.55, floor).transform_path(glyph)
                 panel.add_artist(PathPatch(placed, color=_COLOURS[letter], linewidth=0))
                 floor += heights[index]

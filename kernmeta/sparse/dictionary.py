@@ -107,7 +107,9 @@ def surrogate(l1: float) -> Surrogate:
 
 @jax.jit
 def _block(state: Averaged, batches: Array, shares: Array, count: Array, l1: float) -> Averaged:
-    return lax.fori_loop(0, count, lambda i, s: advance(surrogate(l1), s, batches[i], shares[i]), state)
+    return lax.fori_loop(
+        0, count, lambda i, s: advance(surrogate(l1), s, batches[i], shares[i]), state
+    )
 
 
 def learn_dictionary(
@@ -143,5 +145,7 @@ def learn_dictionary(
         # Old bounds were tight at worse atoms, so they are forgotten fast until near the end.
         shares = np.where(done, np.maximum(0.7 * (1 - done / steps) ** 2, 0.02), 1)
         batches = x[rng.integers(len(x), size=(_BLOCK, batch_size))]
-        state = _block(jax.block_until_ready(state), batches, shares, min(steps - first, _BLOCK), l1)
+        state = _block(
+            jax.block_until_ready(state), batches, shares, min(steps - first, _BLOCK), l1
+        )
     return Dictionary(state.w, l1)

@@ -56,7 +56,9 @@ class _Network:
         if p <= _LARGE:
             solve = factorize(np.diag(degree[p:]) - reduced, float)
         else:
-            solve = splu((sparse.diags_array(degree[p:]) - reduced).tocsc(), "MMD_AT_PLUS_A", 0).solve
+            solve = splu(
+                (sparse.diags_array(degree[p:]) - reduced).tocsc(), "MMD_AT_PLUS_A", 0
+            ).solve
 
         def apply(b: Vector) -> Vector:
             outlets = solve((b[p:] + (b[:p] / degree[:p]) @ links)[:, None])[:, 0]
@@ -83,7 +85,9 @@ def linear(
         b_eq=np.zeros(2 * p),
         bounds=np.column_stack([net.placed(0, least), upper]),
         method="highs-ds",
-        options=dict.fromkeys(("dual_feasibility_tolerance", "primal_feasibility_tolerance"), 1e-10),
+        options=dict.fromkeys(
+            ("dual_feasibility_tolerance", "primal_feasibility_tolerance"), 1e-10
+        ),
     )
     if not found.success:
         raise NumericalError(f"The flow problem was not solved: {found.message}")
@@ -105,7 +109,11 @@ def convex(
     prices, curves = net.placed(strength * graph.costs, slope) / unit, net.placed(0, curve) / unit
     # A logarithm is a barrier that never fades: its flow times its slack tends to its count.
     logs = net.placed(0, 0 if counts is None else counts) / unit
-    flow, slack, potential = np.ones_like(prices), 1 + np.abs(prices) + logs, np.zeros(2 * graph.size)
+    flow, slack, potential = (
+        np.ones_like(prices),
+        1 + np.abs(prices) + logs,
+        np.zeros(2 * graph.size),
+    )
     for _ in range(100):
         dual, surplus = prices + curves * flow - net.rise(potential) - slack, net.surplus(flow)
         mean = np.abs(flow * slack - logs).mean()
@@ -122,7 +130,11 @@ def convex(
             if first:
                 reached = np.abs((flow + length * move) * (slack + length * ease) - logs).mean()
                 wanted = wanted + min(reached / mean, 1) ** 3 * mean - length * move * ease
-        flow, slack, potential = flow + length * move, slack + length * ease, potential + length * lift
+        flow, slack, potential = (
+            flow + length * move,
+            slack + length * ease,
+            potential + length * lift,
+        )
     if not max(mean / (1 + logs.max()), np.abs(surplus).max() / (1 + flow.max())) < 1e-6:
         raise NumericalError("The flow problem was not solved. Look for costs of wild scales.")
     flow = np.where((flow > slack) | (logs > 0), flow, 0)

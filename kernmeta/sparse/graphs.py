@@ -30,9 +30,14 @@ class Graph:
         parts = [("costs", costs, len(pairs)), ("entry", entry, size), ("leave", leave, size)]
         price = np.concatenate([_prices(*part) for part in parts])
         tails, heads = np.r_[inner[:, 0], ground, nodes], np.r_[inner[:, 1], nodes, ground]
-        self.size, (self.tails, self.heads, self.costs) = size, (a[price < np.inf] for a in (tails, heads, price))
+        self.size, (self.tails, self.heads, self.costs) = (
+            size,
+            (a[price < np.inf] for a in (tails, heads, price)),
+        )
         self._into: list[list[tuple[int, int]]] = [[] for _ in range(size + 1)]
-        for arc, (tail, head) in enumerate(zip(self.tails.tolist(), self.heads.tolist(), strict=True)):
+        for arc, (tail, head) in enumerate(
+            zip(self.tails.tolist(), self.heads.tolist(), strict=True)
+        ):
             self._into[head].append((arc, tail))
         before = {j: [tail for _, tail in self._into[j] if tail < size] for j in range(size)}
         try:
@@ -42,7 +47,9 @@ class Graph:
             raise InputError(f"The graph has the cycle {cycle}. Remove one of its arcs.") from None
         for ends in (self.tails, self.heads):
             if (stranded := np.setdiff1d(nodes, ends)).size:
-                raise InputError(f"No path passes through node {stranded[0]}. Give it an entry or exit.")
+                raise InputError(
+                    f"No path passes through node {stranded[0]}. Give it an entry or exit."
+                )
 
     def best(self, values: Float[np.ndarray, " arcs"], join: Callable) -> tuple[float, list[int]]:
         """The least, over paths, of their arcs' values under `join`, and that path's arcs."""

@@ -35,7 +35,9 @@ class Homotopy:
         signs, k = np.sign(w[active]), self.size
         if k:
             scale = np.sqrt(np.diagonal(gram)[active])
-            root = np.linalg.inv(np.linalg.cholesky(gram[active][:, active] / scale / scale[:, None]))
+            root = np.linalg.inv(
+                np.linalg.cholesky(gram[active][:, active] / scale / scale[:, None])
+            )
             root /= scale
             self.table[:k], self.z[:k] = root @ gram[active], root @ signs
             self.table[:k, active] = root
@@ -53,7 +55,9 @@ class Homotopy:
         np.maximum(self.slack, 1e-150, out=self.slack)
         speed = (rate - _FLAT * self.free) / self.slack
         # At a tie, taking the lowest index first cannot cycle (Murty 1974).
-        first = speed.T.argmax() if self.stalled < 50 else (speed.T >= speed.max() * 1e-100).argmax()
+        first = (
+            speed.T.argmax() if self.stalled < 50 else (speed.max() * 1e-100 <= speed.T).argmax()
+        )
         j, side = divmod(int(first), 2)
         step = self.slack[side, j] / rate[side, j] if speed[side, j] > 0 else np.inf
         # An event at 0 itself may come out just above it.

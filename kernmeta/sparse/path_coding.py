@@ -54,7 +54,7 @@ class PathCoding:
         return self.norm(self._vector(w) != 0)
 
     def norm(self, w: Any) -> float:
-        """Its convex relaxation: the cost of the cheapest flow that puts `|w|` through each node."""
+        """Its relaxation: the cost of the cheapest flow that puts `|w|` through each node."""
         size = np.abs(self._vector(w))
         top = size.max()
         return float(top and top * flows.linear(self.graph, 1.0, 0.0, size / top, np.inf)[0])

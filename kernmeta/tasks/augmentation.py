@@ -53,17 +53,31 @@ class Augmentation:
             matrix = jnp.eye(2) + self.warp * signed[2:6].reshape(2, 2)
             x = _warped(x, places[0], places[1], matrix, signed[:2] * play / 2)
         elif play.any():
-            for axis, start in enumerate((draws[:2] * (play + 1)).astype(int) - self.shift):
-                x = _lines(x, start + places[axis], axis)
+            starts = (draws[:2] * (play + 1)).astype(int) - self.shift
+            x, places[1] = _rows(x, starts[0] + places[0]), starts[1] + places[1]
         if self.flip:
-            x = jnp.where(signed[6] < 0, x[:, ::-1], x)
-        return _recoloured(x, *(1 + self.jitter * signed[7:])) if self.jitter else x
+            places[1] = jnp.where(signed[6] < 0, places[1][::-1], places[1])
+        if self.jitter:
+            return _recoloured(x, places[1], *(1 + self.jitter * signed[7:]))
+        moved = self.flip or (play.any() and not self.warp)
+        return _columns(x, places[1], jnp.eye(x.shape[2])).reshape(*size, -1) if moved else x
 
 
-def _lines(x: Image, places: Int[Array, " m"], axis: int) -> Image:
-    """Rows or columns of `x`, black if outside it. Padding `x` first is ten times slower."""
-    inside = jnp.expand_dims((places >= 0) & (places < x.shape[axis]), (1 - axis, 2))
-    return jnp.where(inside, jnp.take(x, places, axis, mode="clip"), 0)
+def _rows(x: Image, places: Int[Array, " m"]) -> Image:
+    """Rows of `x`, black if outside it. Padding `x` first is ten times slower."""
+    inside = ((places >= 0) & (places < len(x)))[:, None]
+    rows = jnp.where(inside, jnp.take(x.reshape(len(x), -1), places, 0, mode="clip"), 0)
+    return rows.reshape(-1, *x.shape[1:])
+
+
+def _columns(x: Image, places: Int[Array, " m"], colours: Array) -> Float[Array, "h m*c"]:
+    """Picks columns and mixes channels in one product. A last axis of 3 would not vectorise."""
+    width, channels = x.shape[1:]
+    chosen = jnp.arange(width)[:, None] == jnp.repeat(places, channels)[None]
+    matrix = jnp.where(chosen[:, None], jnp.tile(colours, (1, len(places)))[None], 0)
+    return jnp.matmul(
+        x.reshape(len(x), -1), matrix.reshape(width * channels, -1), precision="highest"
+    )
 
 
 def _warped(x: Image, rows: Array, columns: Array, matrix: Array, offset: Array) -> Image:
@@ -82,7 +96,14 @@ def _warped(x: Image, rows: Array, columns: Array, matrix: Array, offset: Array)
     return jax.vmap(jax.vmap(pixel, (None, 0)), (0, None))(rows, columns)
 
 
-def _recoloured(x: Image, brightness: Array, contrast: Array, saturation: Array) -> Image:
-    grey = sum(x[..., i, None] * _LUMA[i] for i in range(3)) if x.shape[2] == 3 else x
-    x, level = grey + saturation * (x - grey), jnp.mean(grey)
-    return jnp.clip(brightness * (level + contrast * (x - level)), 0, 1)
+def _recoloured(
+    x: Image, places: Int[Array, " m"], brightness: Array, contrast: Array, saturation: Array
+) -> Image:
+    same = np.eye(channels := x.shape[2], dtype=np.float32)
+    luma = _LUMA if channels == 3 else same.mean(axis=1)
+    grey = luma[:, None] if channels == 3 else same
+    x = _columns(x, places, (1 - saturation) * grey + saturation * same)
+    level = x.mean(axis=0) @ np.tile(luma, len(places)) / len(places)
+    return jnp.clip(brightness * (level + contrast * (x - level)), 0, 1).reshape(
+        len(x), -1, channels
+    )

@@ -112,10 +112,15 @@ def test_auto_solves_wild_scales_and_constant_and_duplicate_columns(seed, monkey
 
 @pytest.mark.parametrize("kind", [np.float32, sparse.csr_array])
 def test_the_methods_for_many_columns_agree_with_those_for_few(kind, monkeypatch):
-    problems = [{"loss": "logistic", "l2": 1e-4}, {"loss": "logistic", "l1": 1e-3, "intercept": True}]
+    problems = [
+        {"loss": "logistic", "l2": 1e-4},
+        {"loss": "logistic", "l1": 1e-3, "intercept": True},
+    ]
     problems.append({"loss": "multinomial", "l1": 1e-2})
     few = [convex.minimize(X, Y if p["loss"] == "logistic" else LABELS, **p) for p in problems]
-    best = linear_model.LogisticRegression(C=1e3 / N, l1_ratio=1, solver="saga", tol=1e-7, max_iter=10**4)
+    best = linear_model.LogisticRegression(
+        C=1e3 / N, l1_ratio=1, solver="saga", tol=1e-7, max_iter=10**4
+    )
     np.testing.assert_allclose(few[1].value, best.fit(X, Y).coef_[0], atol=0.02)
     monkeypatch.setattr(newton, "MAX_HESSIAN", 0)
     monkeypatch.setattr(working, "_FEW", 8)
@@ -182,7 +187,10 @@ def test_wrappers_speed_up_a_users_solver_and_every_stopping_rule_converges():
         passes(convex.catalyst(convex.svrg(), stop=stop))
         passes(convex.catalyst(convex.svrg(), stop=stop), loss="square", l1=0.01)
     hard = {"loss": "logistic", "l2": 1 / (100 * N)}
-    assert max(passes(f"{w}-svrg", **hard) for w in ("catalyst", "quickening")) < passes("svrg", **hard) / 2
+    assert (
+        max(passes(f"{w}-svrg", **hard) for w in ("catalyst", "quickening"))
+        < passes("svrg", **hard) / 2
+    )
 
 
 def test_smm_takes_a_users_surrogate():

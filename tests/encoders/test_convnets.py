@@ -150,3 +150,27 @@ def test_accelerators_get_native_convolutions_in_bfloat16_and_a_head_in_float32(
     assert convolutions and all("bf16" in line for line in convolutions)
     assert products and all("HIGHEST" in line and "bf16" not in line for line in products)
     assert not re.search(r"f64|custom_call @\w*callback", text)
+
+
+def test_maml_normalises_by_the_support_alone_in_training_as_in_use():
+    learner = methods.maml(encoders.conv4((4,)), classify=True, inner_steps=1)
+    x = 5 + np.random.default_rng(0).normal(size=(9, 4, 4, 1)).astype(np.float32)
+    y = np.eye(3, dtype=np.float32)[np.arange(9) % 3]
+    episode = Episode(Examples(x[:6], y[:6]), Examples(x[6:], y[6:]))
+
+    @jax.jit
+    def run(episode):
+        params, state = learner.init(KEY, episode)
+        adapted, _ = learner.adapt(params, state, episode.support, KEY)
+        scores = learner.predict(params, state, adapted, episode.query.x).scores
+        return scores, learner.objective(params, state, episode, KEY)[0]
+
+    scores, loss = run(episode)
+    assert_close(loss, optax.softmax_cross_entropy(scores, y[6:]).mean())
+    # BatchNorm takes a common factor out, which running statistics would not.
+    scaled = Episode(Examples(3 * x[:6], y[:6]), Examples(3 * x[6:], y[6:]))
+    np.testing.assert_allclose(run(scaled)[0], scores, atol=1e-3)
+    crowded = episode._replace(
+        query=Examples(x[6:] * np.float32([1, 9, 9])[:, None, None, None], y[6:])
+    )
+    np.testing.assert_allclose(run(crowded)[0][0], scores[0], atol=1e-5)

@@ -46,6 +46,12 @@ def test_examples_help_and_intervals_hold_at_any_number_of_shots(model):
     assert errors[0] > 2 * errors[1] > 2 * errors[2] and errors[3] < 2 * NOISE
 
 
+def test_a_large_group_adapts_in_the_primal(model):
+    support, query = split(shops(1, 5100).assign(day=shops(1, 12)["day"].iloc[5]), 5001)
+    found = model.adapt(*parts(support)).predict(*parts(query)[::2])
+    assert np.sqrt(np.mean((found - query["sales"]) ** 2)) < 1.2 * NOISE
+
+
 def test_a_group_is_answered_alike_alone_and_among_others(model):
     uneven = NEW.sample(frac=0.5, random_state=0)
     support, query = uneven[:500], uneven[500:]

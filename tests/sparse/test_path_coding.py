@@ -31,16 +31,22 @@ def test_everything_equals_what_listing_the_paths_gives(seed, monkeypatch):
     scale = 10.0 ** rng.integers(-4, 5)
     v, strength = rng.normal(size=6) * (rng.random(6) < 0.8), rng.uniform(0.05, 1)
     assert coding.dual_norm(v) == pytest.approx((abs(v) @ members / costs).max())
-    assert coding.norm(scale * v) == pytest.approx(scale * optimize.linprog(costs, -members, -abs(v)).fun)
+    assert coding.norm(scale * v) == pytest.approx(
+        scale * optimize.linprog(costs, -members, -abs(v)).fun
+    )
 
     covers = np.r_[0, np.full(63, np.inf)]  # The cheapest cover of each set of nodes, by its bits.
     masks = np.int64(2 ** np.arange(6) @ members)
     for support in range(1, 64):
-        covers[support] = min(c + covers[support & ~m] for m, c in zip(masks, costs, strict=True) if support & m)
+        covers[support] = min(
+            c + covers[support & ~m] for m, c in zip(masks, costs, strict=True) if support & m
+        )
     assert coding.cover(v) == pytest.approx(covers[2 ** np.arange(6) @ (v != 0)])
     kept = (np.arange(64)[:, None] >> np.arange(6)) % 2
     best = kept[np.argmin(strength * covers + (1 - kept) @ v**2 / 2)]
-    np.testing.assert_array_equal(coding.cover_prox(scale * v, scale**2 * strength), scale * v * best)
+    np.testing.assert_array_equal(
+        coding.cover_prox(scale * v, scale**2 * strength), scale * v * best
+    )
 
     def objective(amounts):
         short = np.maximum(abs(v) - members @ amounts, 0)

@@ -37,7 +37,9 @@ def test_warping_and_recolouring_against_scipy_and_pillow():
     image = ImageEnhance.Color(Image.fromarray(np.uint8(255 * IMAGE + 0.5))).enhance(1.3)
     image = ImageEnhance.Brightness(ImageEnhance.Contrast(image).enhance(0.7)).enhance(1.2)
     assert_close(
-        jax.jit(augmentation._recoloured)(IMAGE, 1.2, 0.7, 1.3), np.asarray(image) / 255, 0.02
+        jax.jit(augmentation._recoloured)(IMAGE, np.arange(6), 1.2, 0.7, 1.3),
+        np.asarray(image) / 255,
+        0.02,
     )
 
 
