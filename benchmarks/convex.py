@@ -93,7 +93,7 @@ def measure(flags: Flags, case: str) -> Row:
         return posed.objective(w.T.reshape(posed.zeros().shape)) / best.objective - 1
 
     def ours(tol: float) -> np.ndarray:
-        return convex.minimize(x, y, **problem, tol=tol).value.T
+        return np.transpose(convex.minimize(x, y, **problem, tol=tol).value)
 
     calls: dict[str, Any] = {"kernmeta": _loosest(ours, error, np.inf)[0]}
     calls["kernmeta, certified"], beaten, record = partial(ours, _ERROR), {}, np.inf

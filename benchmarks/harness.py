@@ -157,6 +157,6 @@ def write(name: str, flags: Flags, content: Mapping[str, Any], figure: Any) -> N
     path = Path(flags.json or f"runs/benchmarks/{name}.json")
     storage.write(path, json.dumps({"machine": machine(), **content}, indent=1) + "\n")
     plots.save(figure, path.with_suffix(".png"))
-    if flags.peers and not flags.has():
+    if flags.peers and not flags.finds("torch"):
         print("To time the peers too, run `make peers` in a clone.")
     print(f"Wrote {path} and {path.with_suffix('.png')}.")

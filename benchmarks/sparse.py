@@ -100,7 +100,7 @@ def dictionary(flags: Flags) -> Iterator[Row]:
     held = len(images) // 5 + 1
     x, unseen = _patches(images[held:], 512 * flags.batches), _patches(images[:held], 4000)
     with summaries.Clock().running() as clock:
-        learn_dictionary(x, flags.atoms, l1=_L1, steps=1).atoms.block_until_ready()
+        np.asarray(learn_dictionary(x, flags.atoms, l1=_L1, steps=1).atoms)
 
     def trial(learn: Callable[[], Any]) -> tuple[float, float]:
         began, atoms = time.perf_counter(), np.asarray(learn(), np.float32)

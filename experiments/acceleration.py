@@ -69,9 +69,11 @@ def settings(problem: str, x: Any, y: np.ndarray) -> dict[str, Any]:
     return loss | {"l2": 1 / (100 * n)}
 
 
-def trace(flags: Flags, solver: str, least: float, *data: Any, **problem: Any) -> dict[str, Any]:
+def trace(
+    flags: Flags, solver: str, least: float, problem: dict[str, Any]
+) -> dict[str, Any]:
     """The gap and the time after each pass. The time counts the gaps, and not compilation."""
-    convex.minimize(*data, **problem, solver=solver, max_steps=1)
+    convex.minimize(**problem, solver=solver, max_steps=1)
     found: dict[str, Any] = {"passes": None, "gap": [], "error": [], "seconds": []}
 
     def watch(steps: int, objective: float, gap: float) -> bool:
@@ -83,7 +85,7 @@ def trace(flags: Flags, solver: str, least: float, *data: Any, **problem: Any) -
 
     began = time.perf_counter()
     options: dict[str, Any] = {"max_steps": flags.steps, "seed": flags.seed, "callback": watch}
-    convex.minimize(*data, **problem, solver=solver, tol=0, **options)
+    convex.minimize(**problem, solver=solver, tol=0, **options)
     return found
 
 
@@ -92,10 +94,10 @@ def work(flags: Flags) -> summaries.Report:
     for name in flags.datasets:
         x, labels = load(flags.data_dir, name)
         for kind in flags.problems:
-            problem = settings(kind, x, y := signs(labels))
-            least = convex.minimize(x, y, **problem, tol=flags.tol / 100).objective
+            problem = settings(kind, x, signs(labels)) | {"x": x, "y": signs(labels)}
+            least = convex.minimize(**problem, tol=flags.tol / 100).objective
             cases[f"{name}, {kind}"] = {
-                s: trace(flags, s, least, x, y, **problem) for s in flags.solvers
+                s: trace(flags, s, least, problem) for s in flags.solvers
             }
 
     figures = {}

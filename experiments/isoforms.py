@@ -6,6 +6,7 @@ Reads are single-ended and of one length. Alignment files and paired ends are no
 
 import dataclasses
 import time
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Flags(summaries.Flags):
 def own(flags: Flags) -> summaries.Report:
     if not (flags.exons and flags.counts):
         raise InputError("Give both --exons and --counts.")
-    genes, figures = reads.read(flags.exons, flags.counts, flags.read_length), {}
+    genes, figures = reads.read(flags.exons, flags.counts, flags.read_length), dict[str, Any]()
     table: list = [["gene", "exons", "share", "reads"]]
     for name, (gene, names, counts) in genes.items():
         try:
@@ -55,7 +56,7 @@ def own(flags: Flags) -> summaries.Report:
 
 def score(flags: Flags, depth: float, read: int) -> tuple[dict[str, float], tuple]:
     """An isoform is right if it has just the exons of a true one. Also gives the first gene."""
-    tallies, shown = [], ()
+    tallies, shown = [], tuple[Any, ...]()
     for number in range(flags.genes):
         rng = np.random.default_rng([flags.seed, number])
         lengths, truth = reads.random_gene(rng)

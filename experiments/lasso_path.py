@@ -25,7 +25,7 @@ def work(flags: Flags) -> summaries.Report:
     diabetes = require("sklearn.datasets", "tables").load_diabetes()
     real = lasso_path(diabetes.data, diabetes.target - diabetes.target.mean())
     sizes = np.arange(1, flags.columns + 1)
-    cases = [lasso.worst_case(p) for p in sizes]
+    cases = [lasso.worst_case(p) for p in sizes.tolist()]
     paths, expected = [lasso_path(*case) for case in cases], (3**sizes + 1) // 2
     segments = [len(path.penalties) for path in paths]
     approximate = [len(lasso_path(*cases[-1], tol=tol).penalties) for tol in flags.tols]

@@ -15,7 +15,8 @@ from kernmeta.encoders.base import flat
 from kernmeta.encoders.ckn import on_sphere
 from kernmeta.training import supervised
 
-Features, Labels = Float[np.ndarray, "n d"], Int[np.ndarray, " n"]
+Features = Float[np.ndarray, "n d"]
+Labels = Int[np.ndarray, " n"]
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 1e-3, 1e-4, 1e-5)  # On the summed loss, for rows of length 1.
 
 

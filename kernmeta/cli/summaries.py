@@ -58,9 +58,9 @@ class Clock:
     def running(self) -> Iterator["Clock"]:
         spans, began = [], time.perf_counter()
 
-        def listen(event: str, start: float, end: float, **facts: Any) -> None:
+        def listen(event: str, start_time: float, end_time: float, **kwargs: Any) -> None:
             if "/compile/" in event:
-                spans.append((start, end))
+                spans.append((start_time, end_time))
 
         jax.monitoring.register_event_time_span_listener(listen)
         try:

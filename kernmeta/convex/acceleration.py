@@ -52,7 +52,7 @@ class _Catalyst(NamedTuple):
     anchor: Weights
     settled: Weights
     alpha: float
-    count: int
+    rounds: int
     first_gap: float
 
 
@@ -80,10 +80,10 @@ def catalyst(base: Solver, *, stop: str = "pass", smoothing: float | None = None
             return True
         upper, lower = duality.bounds(near, s.w)
         if stop == "absolute":
-            decay = (1 - 0.9 * q**0.5) ** (s.count + 1) if q else (s.count + 2) ** -4.1
+            decay = (1 - 0.9 * q**0.5) ** (s.rounds + 1) if q else (s.rounds + 2) ** -4.1
             allowed = 2 / 9 * s.first_gap * decay
         else:
-            share = q**0.5 / (2 - q**0.5) if q else (s.count + 2) ** -2
+            share = q**0.5 / (2 - q**0.5) if q else (s.rounds + 2) ** -2
             allowed = share * s.kappa / 2 * np.vdot(s.w - s.anchor, s.w - s.anchor)
         return upper - lower <= max(allowed, 1e-13 * upper)
 
@@ -106,7 +106,7 @@ def catalyst(base: Solver, *, stop: str = "pass", smoothing: float | None = None
             start = _warmed(near, start)
             start = min(start, s.w, key=near.objective) if stop == "pass" else start
         inner = base.init(near, start, inner)
-        return s._replace(inner=inner, anchor=anchor, settled=s.w, alpha=alpha, count=s.count + 1)
+        return s._replace(inner=inner, anchor=anchor, settled=s.w, alpha=alpha, rounds=s.rounds + 1)
 
     return Solver(init, step, base.smoothing)
 

@@ -117,7 +117,8 @@ def by_coordinates(m: Any, tol: Array, rounds: Array) -> Float[Array, "p 1"]:
         return curved + jnp.sum(d * (m.gradient + m.ridge * d / 2) + kinked)
 
     def round_(state: tuple) -> tuple:
-        plain, ((ds, bents), worst) = lax.scan(sweep, state[0], None, _SWEEPS)
+        swept: Any = lax.scan(sweep, state[0], None, _SWEEPS)
+        plain, ((ds, bents), worst) = swept
         moves = jnp.diff(bents[..., 0], axis=0)
         products = jnp.sum(moves[:, None] * moves[None], axis=2)
         mix = jnp.linalg.solve(products, jnp.ones(_SWEEPS - 1))[:, None, None]

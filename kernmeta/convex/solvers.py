@@ -55,7 +55,7 @@ class Iterate(NamedTuple):
 class _Momentum(NamedTuple):
     w: Weights
     ahead: Weights
-    count: int
+    steps: int
 
 
 def ista() -> Solver:
@@ -71,7 +71,7 @@ def fista() -> Solver:
 
     def step(problem: Problem, state: _Momentum, rng: np.random.Generator) -> _Momentum:
         w = problem.descend(state.ahead)
-        count = 0 if np.vdot(state.ahead - w, w - state.w) > 0 else state.count
+        count = 0 if np.vdot(state.ahead - w, w - state.w) > 0 else state.steps
         return _Momentum(w, w + count / (count + 3) * (w - state.w), count + 1)
 
     return Solver(lambda problem, w, old: _Momentum(w, w, 0), step)

@@ -55,15 +55,13 @@ def from_flax(module: nn.Module) -> Encoder:
     """
     accepted = inspect.signature(module.__call__).parameters
 
-    def options(x: Array, training: Training | None) -> dict[str, Any]:
-        weight = (
-            jnp.ones(len(x)) if training is None or training.weight is None else training.weight
-        )
-        known = {"train": training is not None, "mask": weight != 0}
+    def options(x: Array, train: bool, weight: Array | None, own: bool = False) -> dict[str, Any]:
+        weight = jnp.ones(len(x)) if weight is None else weight
+        known = {"train": train, "mask": weight != 0, "own": own}
         return {name: value for name, value in known.items() if name in accepted}
 
     def init(key: PRNGKeyArray, x: Array) -> tuple[PyTree, PyTree]:
-        state = dict(module.init(key, x, **options(x, None)))
+        state = dict(module.init(key, x, **options(x, False, None)))
         return state.pop("params", {}), state
 
     def apply(
@@ -72,16 +70,14 @@ def from_flax(module: nn.Module) -> Encoder:
         z, changed = module.apply(
             {"params": params, **state},
             jnp.asarray(x),
-            **options(x, training),
+            **options(x, training is not None, training.weight if training else None),
             rngs={"dropout": training.key} if training else None,
             mutable=list(state) if training else [],
         )
         return flat(z), {**state, **changed}
 
     def calibrate(params: PyTree, state: PyTree, x: Array, weight: Array) -> tuple[Array, PyTree]:
-        given = (
-            options(x, None) | {"own": True} | ({"mask": weight != 0} if "mask" in accepted else {})
-        )
+        given = options(x, False, weight, own=True)
         z, changed = module.apply({"params": params, **state}, x, **given, mutable=list(state))
         return flat(z), {**state, **changed}
 

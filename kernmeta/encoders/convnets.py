@@ -134,7 +134,7 @@ class _Conv3(_Network):
 
 class _Conv4(_Network):
     @nn.compact
-    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool = False) -> Array:
+    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool) -> Array:
         x = _checked(x, 2 ** len(self.widths), self.dtype)
         for depth, width in enumerate(self.widths, 1):
             x = nn.relu(_Normalized(width, pool=True, name=f"block{depth}")(x, train, mask, own))
@@ -146,7 +146,7 @@ class _ResNet(_Network):
     drop_size: int
 
     @nn.compact
-    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool = False) -> Array:
+    def __call__(self, x: Array, train: bool, mask: Bool[Array, " n"], own: bool) -> Array:
         x = _checked(x, 2 ** len(self.widths), self.dtype)
         steps = self.variable("batch_stats", "steps", jnp.zeros, ())
         if train:

@@ -22,7 +22,7 @@ _KEPT = 2**26  # Up to this many Nystrom features are kept, and not computed in 
 class Fitted(NamedTuple):
     """A task's model in the primal. Without `landmarks`, the features are the kernel's own."""
 
-    support: Examples | None
+    support: PyTree
     weights: Float[Array, "k c"]
     landmarks: Float[Array, "k d"] | None
     basis: Float[Array, "k k"] | None

@@ -20,10 +20,8 @@ def isoforms(
     """A row for each isoform of each set, with its share. Introns are drawn at one length."""
     figure, (panel,) = plots.panels(1)
     figure.set_figwidth(9)
-    starts, labels = (
-        np.cumsum([0, *lengths])[:-1] + 0.4 * np.mean(lengths) * np.arange(len(lengths)),
-        [],
-    )
+    starts = np.cumsum([0, *lengths])[:-1] + 0.4 * np.mean(lengths) * np.arange(len(lengths))
+    labels: list[str] = []
     for colour, (name, amounts) in enumerate(sets.items()):
         for exons, amount in amounts.items():
             row = len(labels)

@@ -28,7 +28,7 @@ _LEARNING_STEPS = 10  # Of the coder. Rough codes give a looser bound, which is 
 class Dictionary(NamedTuple):
     """Atoms of length at most 1. A row's code minimises `|x - code atoms|^2 / 2 + l1 |code|_1`."""
 
-    atoms: Atoms
+    atoms: Float[Array | np.ndarray, "k d"]
     l1: float
 
     def encode(self, x: Float[ArrayLike, "n d"], steps: int = 100) -> Float[np.ndarray, "n k"]:

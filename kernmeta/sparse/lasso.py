@@ -12,7 +12,8 @@ from kernmeta.convex.problems import matrix, numbers
 from kernmeta.errors import InputError
 from kernmeta.sparse.homotopy import Homotopy
 
-Matrix, Vector = Float[np.ndarray, "n p"], Float[np.ndarray, "..."]
+Matrix = Float[np.ndarray, "n p"]
+Vector = Float[np.ndarray, "..."]
 Kinks = Iterator[tuple[float, Vector]]
 
 MAX_KINKS = 200_000
@@ -132,7 +133,7 @@ def _approximate(x: Matrix, y: Vector, penalty: float, tol: float) -> Kinks:
     Both ends of a jump are solved closely, so the straight line between them keeps the gap.
     """
     if len(x) > 2 * x.shape[1]:  # A triangle stands for all the rows.
-        both = np.linalg.qr(np.column_stack([x, y]), "r")
+        both: Any = np.linalg.qr(np.column_stack([x, y]), "r")
         x, y = np.ascontiguousarray(both[:, :-1]), both[:, -1]
     shrink, w = 1 - (1 + tol / 2 - tol**0.5 / 2) * tol**0.5, np.zeros(x.shape[1])
     floor = 1e-13 * penalty

@@ -128,10 +128,8 @@ def test_ckn_images(data, tmp_path):
 def test_ckn_dna_finds_a_planted_motif(tmp_path):
     rng = np.random.default_rng(0)
     parts = ["".join(rng.choice(list("acgt"), rng.integers(9, 12))) for _ in range(300)]
-    records = [
-        f">{i} {'yes' if i % 2 else 'no'}\n{parts[i]}{'TATAAGGC' * (i % 2) or parts[i - 1][:8]}\n{parts[-i]}\n"
-        for i in range(150)
-    ]
+    middles = ["TATAAGGC" if i % 2 else parts[i - 1][:8] for i in range(150)]
+    records = [f">{i} c{i % 2}\n{parts[i]}{m}\n{parts[-i]}\n" for i, m in enumerate(middles)]
     (tmp_path / "own.fa").write_text("".join(records))
     flags = "--methods=ckn,spectrum", "--sizes=", "--filters=64", "--length=6", "--sigmas=0.4"
     (row,) = run(ckn_dna, tmp_path, f"--fasta={tmp_path}/own.fa", *flags)["rows"]

@@ -58,7 +58,7 @@ def _whitening(x: Patches, positions: int) -> Float[Array, "d d"]:
     return linalg.matmul(jnp.asarray(centring, x.dtype), linalg.inner(vectors * scale, vectors))
 
 
-def _clustered(network: Network, depth: int, x: Patches, start: Array, steps: int) -> Array:
+def _clustered(network: Network, depth: int, x: Any, start: Any, steps: int) -> Array:
     """The filters, in the shape of a convolution's."""
     count, (*window, _) = len(start), network.window(depth)
     if network.input == "gradients" and x.shape[1] == 2 and not depth:  # Even orientations.

@@ -6,7 +6,7 @@ Signals are `[n, height, width, channels]`. A sequence has height 1, and zeros a
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -126,7 +126,7 @@ class Network:
             h, w = (-(-side // (layer.pool or side)) for side in (h, w))
         return found
 
-    def prepare(self, x: Array, whitening: Array | None = None) -> Maps:
+    def prepare(self, x: Any, whitening: Array | None = None) -> Maps:
         """What the first layer sees. Bytes are read as values from 0 to 1."""
         if x.ndim != 4:
             raise InputError(f"A kernel network needs [n, height, width, channels], not {x.shape}.")
