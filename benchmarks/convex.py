@@ -64,6 +64,8 @@ def _loosest(fit: Callable, error: Callable, patience: float) -> tuple[Callable 
 
     for tol in 10.0 ** -np.arange(2, 13):
         good, seconds = attempt(tol)
+        if good and seconds > 6 * patience:
+            break
         if good:
             looser, quicker = attempt(3 * tol)
             return (partial(fit, 3 * tol), quicker) if looser else (partial(fit, tol), seconds)
@@ -97,9 +99,7 @@ def measure(flags: Flags, case: str) -> Row:
 
     calls: dict[str, Any] = {"kernmeta": _loosest(ours, error, np.inf)[0]}
     calls["kernmeta, certified"], beaten, record = partial(ours, _ERROR), {}, np.inf
-    libraries = [linear.cyanure, linear.skglm, linear.sklearn][
-        :: 1 if loss == "multinomial" else -1
-    ]
+    libraries = linear.sklearn, linear.skglm, linear.cyanure
     for library in (f for f in libraries if flags.finds(f.__name__)):
         for peer, fit in library(x, y, **problem):
             call, seconds = _loosest(fit, error, record)
@@ -123,7 +123,7 @@ def main(arguments: Sequence[str]) -> None:
             rows.append(row := measure(flags, case))
         ours = row["seconds"]["kernmeta"], row["seconds"]["kernmeta, certified"]
         lines.append([case, *ours, row["compile_seconds"], row["fastest"], row["speedup"]])
-        print(f"{case}: {ours[0]:.3g} s", flush=True)
+        print(case, row["seconds"], flush=True)
     print(tables.markdown(lines))
     figure = plots.dots("speed-up", {row["case"]: row["speedup"] or np.nan for row in rows})
     harness.write("convex", flags, {"rows": rows}, figure)

@@ -6,7 +6,9 @@ import importlib.util
 import json
 import os
 import platform
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -137,6 +139,12 @@ def check_agreement(what: str, ours: Sequence, theirs: Sequence, tolerance: floa
     if not worst <= tolerance:
         raise KernmetaError(f"{what}: the answers differ by {worst:.2g}, so no time is reported.")
     return worst
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e9 if sys.platform == "darwin" else peak * 1024 / 1e9
 
 
 def machine() -> dict[str, Any]:

@@ -33,7 +33,9 @@ class Flags(harness.Flags):
     )
     nodes: int = option(1000, "Of the graph, which has five times as many arcs.", minimum=12)
     atoms: int = option(256, "Of a dictionary of 8x8 patches.", minimum=1)
-    batches: int = option(300, "Of 512 patches, for each peer.", minimum=1)
+    batches: int = option(
+        300, "Of 512 patches, for SPAMS; scikit-learn gets a twentieth.", minimum=1
+    )
     data_dir: str = option("", "Holds super_resolution/T91.")
 
 
@@ -84,8 +86,8 @@ def _sklearn(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
     from sklearn.decomposition import MiniBatchDictionaryLearning
 
     options = {"alpha": _L1, "batch_size": 512, "max_iter": 1, "max_no_improvement": None, "tol": 0}
-    model = MiniBatchDictionaryLearning(atoms, fit_algorithm="cd", random_state=0, **options)
-    return model.fit(np.resize(x, (512 * batches, x.shape[1]))).components_
+    model = MiniBatchDictionaryLearning(atoms, n_jobs=-1, random_state=0, **options)
+    return model.fit(np.resize(x, (512 * -(-batches // 20), x.shape[1]))).components_
 
 
 def _spams(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
@@ -98,13 +100,13 @@ def dictionary(flags: Flags) -> Iterator[Row]:
     """Ours gets the fewest steps, of a doubling series, that match a peer on other photographs."""
     images = photos.grey(flags.data_dir)
     held = len(images) // 5 + 1
-    x, unseen = _patches(images[held:], 512 * flags.batches), _patches(images[:held], 4000)
+    x, unseen = _patches(images[held:], 512 * flags.batches), _patches(images[:held], 3000)
     with summaries.Clock().running() as clock:
         np.asarray(learn_dictionary(x, flags.atoms, l1=_L1, steps=1).atoms)
 
     def trial(learn: Callable[[], Any]) -> tuple[float, float]:
         began, atoms = time.perf_counter(), np.asarray(learn(), np.float32)
-        return time.perf_counter() - began, Dictionary(atoms, _L1).objective(unseen)
+        return time.perf_counter() - began, Dictionary(atoms, _L1).objective(unseen, 100)
 
     def ours(steps: int) -> tuple[float, float]:
         return trial(lambda: learn_dictionary(x, flags.atoms, l1=_L1, steps=steps).atoms)
@@ -114,7 +116,7 @@ def dictionary(flags: Flags) -> Iterator[Row]:
     }
     for name, peer in peers.items():
         seconds, goal = trial(partial(peer, x, flags.atoms, flags.batches))
-        for steps in np.ceil(flags.batches * 2 ** np.arange(-3, 2.1, 0.5)).astype(int).tolist():
+        for steps in np.ceil(flags.batches * 2 ** np.arange(-6, 2.1, 0.5)).astype(int).tolist():
             if (found := ours(steps))[1] <= goal:
                 times = {"kernmeta": found[0], name: seconds}
                 yield _row(

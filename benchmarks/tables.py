@@ -4,8 +4,6 @@ The table is generated unless one is named. Nothing is cached, so a fit includes
 """
 
 import dataclasses
-import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,9 +66,7 @@ def main(arguments: Sequence[str]) -> None:
     }
     seconds |= {f"{name}, first call": _once(call) for name, call in calls.items()}
     seconds |= harness.race(calls, flags.seconds)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
+    peak = harness.peak_gigabytes()
     print(f"{len(frame):,} rows in {group.nunique():,} groups. Peak memory: {peak:.2f} GB.")
     print(tables.markdown([("job", "seconds"), *seconds.items()]))
     figure, (panel,) = plots.panels(1)

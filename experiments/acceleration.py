@@ -69,9 +69,7 @@ def settings(problem: str, x: Any, y: np.ndarray) -> dict[str, Any]:
     return loss | {"l2": 1 / (100 * n)}
 
 
-def trace(
-    flags: Flags, solver: str, least: float, problem: dict[str, Any]
-) -> dict[str, Any]:
+def trace(flags: Flags, solver: str, least: float, problem: dict[str, Any]) -> dict[str, Any]:
     """The gap and the time after each pass. The time counts the gaps, and not compilation."""
     convex.minimize(**problem, solver=solver, max_steps=1)
     found: dict[str, Any] = {"passes": None, "gap": [], "error": [], "seconds": []}
@@ -96,9 +94,7 @@ def work(flags: Flags) -> summaries.Report:
         for kind in flags.problems:
             problem = settings(kind, x, signs(labels)) | {"x": x, "y": signs(labels)}
             least = convex.minimize(**problem, tol=flags.tol / 100).objective
-            cases[f"{name}, {kind}"] = {
-                s: trace(flags, s, least, problem) for s in flags.solvers
-            }
+            cases[f"{name}, {kind}"] = {s: trace(flags, s, least, problem) for s in flags.solvers}
 
     figures = {}
     for axis in ("passes", "seconds"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from kernmeta import linalg
@@ -31,7 +32,9 @@ class Examples(NamedTuple):
 
     def cleaned(self) -> "Examples":
         """Checks the shapes, casts the targets to floats and zeroes whatever padding holds."""
-        x, y = jnp.asarray(self.x), jnp.asarray(self.y)
+        # `asarray` alone would hold two copies of a large NumPy array.
+        large = isinstance(self.x, np.ndarray) and self.x.nbytes > 2**24
+        x, y = jnp.asarray(jax.device_put(self.x) if large else self.x), jnp.asarray(self.y)
         if y.ndim not in (1, 2) or x.shape[:1] != y.shape[:1]:
             raise InputError(
                 f"x and y need shapes [n, ...] and [n, c], not {x.shape} and {y.shape}."

@@ -37,7 +37,7 @@ def sklearn(x: Any, y: np.ndarray, loss: str, l2: float = 0, l1: float = 0) -> P
         yield f"scikit-learn {solver}", _fit(Ridge, x, y, alpha=n * l2, solver=solver, copy_X=False)
     else:
         solvers = ["newton-cholesky"] * bool(p * (y.max() + 1) <= 3000) + ["newton-cg", "lbfgs"]
-        for solver in ["liblinear"] * (loss == "logistic") + solvers:
+        for solver in solvers[:1] + ["liblinear"] * (loss == "logistic") + solvers[1:]:
             options = {"C": 1 / (n * l2), "dual": solver == "liblinear", "max_iter": 10**4}
             yield (
                 f"scikit-learn {solver}",
@@ -52,7 +52,7 @@ def cyanure(x: Any, y: np.ndarray, loss: str, l2: float = 0, l1: float = 0) -> P
     name = "multiclass-logistic" if loss == "multinomial" else loss
     options: dict[str, Any] = {"penalty": "l1" if l1 else "l2", "lambda_1": l1 or l2}
     options |= {} if loss == "square" else {"loss": name}
-    options |= {"verbose": False, "max_iter": 1000, "duality_gap_interval": 5}
+    options |= {"verbose": False, "max_iter": 150, "duality_gap_interval": 5}
     for solver in ("qning-miso", "catalyst-miso"):
         fit = _fit(kind, _rows(x), y, solver=solver, **options)
         yield f"Cyanure {solver}", lambda tol, fit=fit: fit(tol).T  # type: ignore[misc]

@@ -14,24 +14,25 @@ from kernmeta.convex.rows import Rows
 from kernmeta.convex.secants import Secants
 from kernmeta.convex.solvers import Progress
 from kernmeta.convex.terms import TERMS, Scores
+from kernmeta.errors import NumericalError
 
 MAX_HESSIAN = 10_000  # Past this many columns and rows, only the Hessian's diagonal is used.
 _ALL_HESSIANS = 2**25  # Past this many numbers, the outputs share one.
 
 
 def factorize(matrix: Float[np.ndarray, "p p"], dtype: type) -> Callable[[np.ndarray], np.ndarray]:
-    """Solves with a semidefinite matrix from `dtype`'s products, whatever its columns' scales."""
-    scale = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))[:, None]
-    unit, jitter = matrix / scale, 4 * float(np.finfo(dtype).eps)
-    unit /= scale.T
+    """Solves with a semidefinite matrix from `dtype`'s products. It alters the matrix."""
+    diagonal = np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1)
+    jitter = 4 * float(np.finfo(dtype).eps)  # Relative, so the columns' scales do not matter.
     while True:
-        np.fill_diagonal(unit, 1 + jitter)
+        np.fill_diagonal(matrix, diagonal * (1 + jitter))
         try:
             # NumPy's, as in the products: SciPy's BLAS has other threads, which would fight them.
-            factor = np.linalg.cholesky(unit).T, False
-            return lambda b: linalg.cho_solve(factor, b / scale, check_finite=False) / scale
+            factor = np.linalg.cholesky(matrix.T).T, False
+            return lambda b: linalg.cho_solve(factor, b, check_finite=False)
         except np.linalg.LinAlgError:
-            jitter *= 10
+            if (jitter := 10 * jitter) > 1e6:
+                raise NumericalError("A Hessian is not finite. Look for huge values.") from None
 
 
 class _Preconditioner:

@@ -21,8 +21,9 @@ Rows = Float[Array, "n d"]
 Codes = Float[Array, "n k"]
 
 _BATCH, _BLOCK = 256, 10
-_RHO, _RELAXATION = 0.7, 1.8
-_LEARNING_STEPS = 10  # Of the coder. Rough codes give a looser bound, which is still a bound.
+_RELAXATION = 1.8
+# Rough codes give a looser bound, which is still one. A stiff coupling makes them sparse early.
+_LEARNING_STEPS, _LEARNING_RHO = 8, 3.0
 
 
 class Dictionary(NamedTuple):
@@ -66,10 +67,9 @@ def _rows(x: Any) -> Float[np.ndarray, "n d"]:
 
 
 @partial(jax.jit, static_argnums=3)
-def _codes(atoms: Atoms, l1: float, x: Rows, steps: int) -> Codes:
+def _codes(atoms: Atoms, l1: float, x: Rows, steps: int, rho: float = 1.0) -> Codes:
     """ADMM, which unlike FISTA is not slowed by atoms that look alike. It keeps one array."""
-    rho = jnp.asarray(_RHO)
-    inverse = linalg.inverse(linalg.add_diagonal(linalg.matmul(atoms.T, atoms), rho))
+    inverse = linalg.inverse(linalg.add_diagonal(linalg.matmul(atoms.T, atoms), jnp.asarray(rho)))
     back = _RELAXATION * linalg.inner(inverse, atoms)
 
     def step(_: Array, v: Codes) -> Codes:
@@ -84,7 +84,7 @@ def surrogate(l1: float) -> Surrogate:
     """With the codes held fixed, the loss is a quadratic in the atoms, given by two moments."""
 
     def at(x: Rows, atoms: Atoms) -> tuple[Array, Array]:
-        codes = _codes(atoms, l1, x, _LEARNING_STEPS)
+        codes = _codes(atoms, l1, x, _LEARNING_STEPS, _LEARNING_RHO)
         # An atom that no code uses is drawn to a row of the batch.
         faint = 1e-4 * l1**2
         spare = faint * linalg.normalize(x[jnp.arange(len(atoms)) % len(x)])
@@ -143,7 +143,7 @@ def learn_dictionary(
     for first in range(0, steps, _BLOCK):
         done = first + np.arange(_BLOCK, dtype=np.float32)
         # Old bounds were tight at worse atoms, so they are forgotten fast until near the end.
-        shares = np.where(done, np.maximum(0.7 * (1 - done / steps) ** 2, 0.02), 1)
+        shares = np.where(done, np.maximum(0.9 * (1 - done / steps) ** 2, 0.02), 1)
         batches = x[rng.integers(len(x), size=(_BLOCK, batch_size))]
         state = _block(
             jax.block_until_ready(state), batches, shares, min(steps - first, _BLOCK), l1

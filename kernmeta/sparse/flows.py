@@ -53,12 +53,11 @@ class _Network:
         links: Any = sparse.coo_array((weight[inner], (low[inner], high[inner] - p)), (p, p))
         links = links.toarray() if p <= _SMALL else links.tocsr()
         reduced = links.T @ (links / degree[:p, None])
-        if p <= _LARGE:
-            solve = factorize(np.diag(degree[p:]) - reduced, float)
+        matrix = (np.diag if p <= _SMALL else sparse.diags_array)(degree[p:]) - reduced
+        if p > _LARGE:
+            solve = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0).solve
         else:
-            solve = splu(
-                (sparse.diags_array(degree[p:]) - reduced).tocsc(), "MMD_AT_PLUS_A", 0
-            ).solve
+            solve = factorize(matrix if p <= _SMALL else matrix.toarray("C"), float)
 
         def apply(b: Vector) -> Vector:
             outlets = solve((b[p:] + (b[:p] / degree[:p]) @ links)[:, None])[:, 0]

@@ -20,8 +20,8 @@ from kernmeta.encoders.base import Encoder, flat
 from kernmeta.encoders.ckn.items import Items
 from kernmeta.encoders.ckn.layers import Network, unit
 
-_CACHED = 2**17  # Responses that fit in a core's cache.
-_CHUNKS = 16  # In one call.
+_CACHED = 2**19  # Responses in a chunk: near a core's cache, yet enough to repay a loop.
+_CHUNKS = 4  # In one call.
 
 
 @functools.partial(jax.jit, static_argnums=0)
