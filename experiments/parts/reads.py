@@ -67,7 +67,7 @@ def read(exons_file: str, counts_file: str, read_length: int) -> dict[str, Count
         if (bad := ~(values >= least) | (values == np.inf) | (least * values % 1 > 0)).any():
             kind = "a positive whole number" if least else "a count, which cannot be negative"
             cells.refuse(column, bad, f"where {file} needs {kind}")
-        names = [[str(cell).strip() for cell in name.fillna("")] for name in names]
+        names = [[cells.text(cell) for cell in name] for name in names]
         return list(zip(*names, values.tolist(), strict=True))
 
     lengths: dict[str, dict[str, int]] = collections.defaultdict(dict)

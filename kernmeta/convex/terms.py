@@ -12,6 +12,7 @@ from jaxtyping import Float
 from kernmeta import losses
 from kernmeta.errors import InputError
 
+_MAX_SCORES = 2**29  # Rows times classes. A larger label is more likely an identifier.
 Scores = Float[np.ndarray, "n c"]
 
 
@@ -70,7 +71,7 @@ def _signs(y: np.ndarray) -> Scores:
 
 def _classes(y: np.ndarray) -> Scores:
     if y.ndim == 1:
-        if (other := (y < 0) | (y % 1 != 0) | (y >= len(y))).any():
+        if (other := (y < 0) | (y % 1 != 0) | (y * len(y) >= _MAX_SCORES)).any():
             raise InputError(
                 f"The multinomial loss needs labels 0, 1, 2 and so on, but y holds {y[other][0]:g}."
             )

@@ -169,5 +169,6 @@ def _predict(learner: Learner, params: PyTree, state: PyTree, episodes: Episode)
 def predictions(learner: Learner, trained: Model, episodes: Episode) -> PyTree:
     """The `Prediction` for the queries of a few episodes, as NumPy arrays for plots."""
     learner, episodes = embed_episodes(learner, trained, episodes)
-    predict = devices.jit(_predict, once=True, static_argnums=0)
+    # Unoptimised, a convolution would run for longer than it saves.
+    predict = devices.jit(_predict, once=episodes.support.x.ndim < 5, static_argnums=0)
     return jax.device_get(predict(learner, trained.params, trained.state, episodes))
