@@ -98,7 +98,8 @@ def test_qmul_learns_the_pitch_and_keeps_the_other_yaws_for_the_test(tmp_path, m
     faces[..., 0, 0, 0], faces[:, :, 10:, 1, 1] = 40 * np.arange(7)[:, None], 255
     monkeypatch.setattr(datasets, "read_qmul", lambda *_: datasets.Faces(faces, faces, faces))
     flags = ["--method=common_mean", "--out_of_range", "--shift=0", "--jitter=0", "--steps=100"]
-    flags += ["--optimizer=adam", "--learning_rate=0.03", f"--output_dir={tmp_path}"]
+    flags += ["--optimizer=adam", "--learning_rate=0.03", "--weight_decay=0"]
+    flags += [f"--output_dir={tmp_path}"]
     assert running.run(qmul.EXPERIMENT, flags).test.mean < 0.01
     assert (tmp_path / "fits.png").read_bytes().startswith(b"\x89PNG")
     study = qmul.study(qmul.EXPERIMENT.parse(flags))
