@@ -22,8 +22,6 @@ Codes = Float[Array, "n k"]
 
 _BATCH, _BLOCK = 256, 10
 _RELAXATION = 1.8
-# Rough codes give a looser bound, which is still one. A stiff coupling makes them sparse early.
-_LEARNING_STEPS, _LEARNING_RHO = 8, 3.0
 
 
 class Dictionary(NamedTuple):
@@ -84,7 +82,10 @@ def surrogate(l1: float) -> Surrogate:
     """With the codes held fixed, the loss is a quadratic in the atoms, given by two moments."""
 
     def at(x: Rows, atoms: Atoms) -> tuple[Array, Array]:
-        codes = _codes(atoms, l1, x, _LEARNING_STEPS, _LEARNING_RHO)
+        # A coupling near the atoms' mean eigenvalue makes the codes sparse in a few steps.
+        # Rough codes give a looser bound, which is still one; small dictionaries afford more.
+        steps = int(np.clip(2**17 // atoms.size, 8, 30))
+        codes = _codes(atoms, l1, x, steps, 0.75 * len(atoms) / x.shape[1])
         # An atom that no code uses is drawn to a row of the batch.
         faint = 1e-4 * l1**2
         spare = faint * linalg.normalize(x[jnp.arange(len(atoms)) % len(x)])
