@@ -92,7 +92,8 @@ def work(flags: Flags) -> summaries.Report:
     for name in flags.datasets:
         x, labels = load(flags.data_dir, name)
         for kind in flags.problems:
-            problem = settings(kind, x, signs(labels)) | {"x": x, "y": signs(labels)}
+            problem = settings(kind, x, signs(labels))
+            problem.update(x=x, y=signs(labels))
             least = convex.minimize(**problem, tol=flags.tol / 100).objective
             cases[f"{name}, {kind}"] = {s: trace(flags, s, least, problem) for s in flags.solvers}
 
