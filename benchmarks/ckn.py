@@ -15,8 +15,7 @@ from kernmeta import losses
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.encoders import CKN, Layer
-from kernmeta.encoders.ckn import Network
-from kernmeta.encoders.ckn.fitting import spherical_kmeans
+from kernmeta.encoders.ckn import Network, spherical_kmeans
 from kernmeta.reports import plots, tables
 from kernmeta.training import devices, supervised
 
@@ -68,10 +67,12 @@ def main(arguments: Sequence[str]) -> None:
         ours, *theirs = (call() for call in calls.values())
         if calls["kernmeta"] is step:
             ours = losses.squared_hinge(model(x[:_BATCH]) @ head, y).mean()
-        if theirs:  # Near ties may go either way in k-means, and the next steps then part.
-            harness.check_agreement(
-                name, [ours] * len(theirs), theirs, 0.1 if name in clusterings else 0.01
-            )
+        if name in clusterings:  # Near ties may go either way, so compare what k-means maximises.
+            rows = clusterings[name][0]
+            ours, *theirs = ((rows @ np.asarray(c).T).max(axis=1).mean() for c in (ours, *theirs))
+        if theirs:
+            tolerance = 1e-3 if name in clusterings else 0.01
+            harness.check_agreement(name, [ours] * len(theirs), theirs, tolerance)
         row = harness.per_step(
             harness.race(calls, flags.seconds), _STEPS if calls["kernmeta"] is step else 1, 1
         )

@@ -17,7 +17,7 @@ from kernmeta import Evaluation
 from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
 from kernmeta.encoders import Layer, learn_ckn
-from kernmeta.encoders.ckn.fitting import spherical_kmeans
+from kernmeta.encoders.ckn import spherical_kmeans
 from kernmeta.errors import require
 from kernmeta.reports import plots, tables
 

@@ -3,9 +3,9 @@ import ast
 from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
-ORDER = ["errors", "solution", "parameters", "lapack", "linalg", "losses", "episodes", "storage"]
-ORDER += ["datasets", "kernels", "dual", "primal", "convex", "tasks", "encoders", "sparse"]
-ORDER += ["learners", "training", "models", "reports", "cli", "__main__"]
+ORDER = ["errors", "cpu", "solution", "parameters", "lapack", "linalg", "losses", "episodes"]
+ORDER += ["storage", "datasets", "kernels", "dual", "primal", "convex", "tasks", "encoders"]
+ORDER += ["sparse", "learners", "training", "models", "reports", "cli", "__main__"]
 CONFINED = {
     "jaxopt": "dual/implicit.py",
     "flax": "encoders/",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import jax
 from tqdm import tqdm
 
+from kernmeta import cpu
 from kernmeta.cli import command, results
 from kernmeta.cli.experiment import Experiment, Job
 from kernmeta.cli.results import Result
@@ -107,7 +108,7 @@ def run(experiment: Experiment, arguments: Sequence[str] = ()) -> Result:
     job = Job.of(experiment, settings)
     # Loading Matplotlib and compiling the plot's predictions take seconds, which an idle core can
     # spend while the steps run. A fault in this rehearsal shows again in the real plot.
-    idle = jax.device_count() == 1 < len(devices.cores())
+    idle = jax.device_count() == 1 < len(cpu.cores())
     with ThreadPoolExecutor(1) as pool:
         (result,) = run_together(
             [job], lambda: idle and pool.submit(lambda: _fits(job, job.blank()))

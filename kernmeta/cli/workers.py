@@ -14,8 +14,8 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
+from kernmeta import cpu
 from kernmeta.cli import command
-from kernmeta.training import devices
 
 _MAX_WORKERS = 8  # Each holds its own JAX, and its own copy of the data.
 
@@ -23,7 +23,7 @@ _MAX_WORKERS = 8  # Each holds its own JAX, and its own copy of the data.
 def suitable() -> int:
     """How many workers suit this machine. Accelerators are not shared."""
     alone = jax.default_backend() == "cpu" and jax.device_count() == 1
-    return min(len(devices.cores()), _MAX_WORKERS) if alone else 1
+    return min(len(cpu.cores()), _MAX_WORKERS) if alone else 1
 
 
 def share(work: Callable[[int], object], count: int, workers: int) -> None:
@@ -31,7 +31,7 @@ def share(work: Callable[[int], object], count: int, workers: int) -> None:
 
     A worker that dies leaves its item undone, so the caller must check what was written.
     """
-    context, cores = multiprocessing.get_context("spawn"), devices.cores()
+    context, cores = multiprocessing.get_context("spawn"), cpu.cores()
     taken, done = context.Value("i"), context.Value("i")
     processes = [
         context.Process(

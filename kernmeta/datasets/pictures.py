@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
+from kernmeta import cpu
 from kernmeta.errors import InputError
 
 File = Path | IO[bytes]
@@ -78,16 +78,15 @@ def decode(files: Sequence[File], form: Format) -> UInt8[np.ndarray, "n size siz
     """Decodes in parallel. An error names the file."""
     shape = (len(files), form.size, form.size, form.channels)
     pixels = np.empty(shape, np.uint8)
-    cores = os.cpu_count() or 1
-    chunk = min(_CHUNK, len(files) // cores + 1)
+    chunk = min(_CHUNK, len(files) // len(cpu.cores()) + 1)
 
     def fill(start: int) -> None:
         for index in range(start, min(start + chunk, len(files))):
             pixels[index] = _decode(files[index], form).reshape(shape[1:])
 
-    with warnings.catch_warnings(), ThreadPoolExecutor(cores) as pool:
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have our own limit.
-        list(pool.map(fill, range(0, len(files), chunk)))
+        list(cpu.in_parallel(fill, range(0, len(files), chunk)))
     return pixels
 
 

@@ -13,10 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int8
 
-from kernmeta.encoders import winograd
-
-Maps = Float[Array, "n h w c"]
-Filters = Float[Array, "kh kw c o"]
+from kernmeta.encoders import bilinear, winograd
+from kernmeta.encoders.bilinear import Filters, Groups, Maps
 
 _FEW_CHANNELS = 16  # Below this, Winograd's transforms cost more than they save.
 _CACHE_BYTES = 2**20
@@ -47,7 +45,21 @@ def _by_products(x: Maps, w: Filters, stride: int, border: int) -> Maps:
     if (*w.shape[:2], stride, border) == (3, 3, 1, 1) and w.shape[2] >= _FEW_CHANNELS:
         wide = jnp.result_type(x, jnp.float32)  # The transforms cancel too much for bfloat16.
         return winograd.convolve(x.astype(wide), w.astype(wide)).astype(x.dtype)
-    return patches(x, w.shape[:2], stride, border) @ w.reshape(-1, w.shape[3])
+    return _pointwise(patches(x, w.shape[:2], stride, border), w.reshape(1, 1, -1, w.shape[3]))
+
+
+def _mixed(x: Groups, w: Float[Array, "g 1 1 c o"]) -> Groups:
+    return (lax.collapse(x, 1, 4) @ w[:, 0, 0]).reshape(*x.shape[:4], -1)
+
+
+def _mixing_gradient(x: Groups, g: Groups) -> Float[Array, "g 1 1 c o"]:
+    """XLA copies the left side to transpose it. JAX would put `g` there, however wide it is."""
+    left, right = (lax.collapse(a, 1, 4) for a in sorted((x, g), key=jnp.size))
+    found = lax.optimization_barrier(lax.optimization_barrier(left).mT) @ right
+    return (found if x.size <= g.size else lax.optimization_barrier(found).mT)[:, None, None]
+
+
+_pointwise = bilinear.convolution("pointwise", 1, _mixed, _mixing_gradient)
 
 
 def patches(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt8
 
+from kernmeta import cpu
 from kernmeta.encoders import transformer
 
 _NAMES = {name: f"attention.attention.{name}" for name in ("query", "key", "value")}
@@ -69,10 +70,10 @@ class Photos:
             pixels = decode(items[start : start + size])
             x = _tokens(self._stem, np.resize(pixels, (size, *pixels.shape[1:])))
             for weights in self._layers[:-1]:
-                x = transformer.layer(weights, x, None, self._shape)
+                x = transformer.compiled_layer(weights, x, None, self._shape)
             return np.asarray(_finish(self._layers[-1], self._last, x, self._shape))[: len(pixels)]
 
-        return np.concatenate(transformer.in_parallel(embed, range(0, len(items), size)))
+        return np.concatenate(list(cpu.in_parallel(embed, range(0, len(items), size))))
 
 
 @jax.jit

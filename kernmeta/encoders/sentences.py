@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from kernmeta import cpu
 from kernmeta.encoders import transformer
 from kernmeta.errors import InputError, require
 
@@ -58,18 +59,17 @@ class Sentences:
         encoded = self._tokenizer.encode_batch_fast([text[: self._characters] for text in texts])
         means = np.empty((len(texts), len(self._stem["bias"])), np.float32)
 
-        def embed(batch: _Batch) -> np.ndarray:
+        def embed(batch: _Batch) -> tuple[np.ndarray, np.ndarray]:
             x = _tokens(self._stem, batch.tokens, batch.positions, self._shape.epsilon)
             for weights in self._layers:
-                x = transformer.layer(weights, x, batch.owners, self._shape)
+                x = transformer.compiled_layer(weights, x, batch.owners, self._shape)
             real = batch.owners >= 0
             starts = np.flatnonzero(batch.positions[real] == 0)
             sums = np.add.reduceat(np.asarray(x)[real], starts)
-            owners = batch.owners[real][starts]
-            means[owners] = sums / np.diff(starts, append=real.sum())[:, None]
-            return owners
+            return batch.owners[real][starts], sums / np.diff(starts, append=real.sum())[:, None]
 
-        transformer.in_parallel(embed, list(_packed([item.ids for item in encoded])))
+        for owners, found in cpu.in_parallel(embed, _packed([item.ids for item in encoded])):
+            means[owners] = found
         return means
 
 

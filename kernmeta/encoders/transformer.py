@@ -1,17 +1,15 @@
 """The transformer layer that DINOv2 and BERT share, for inference."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-T = TypeVar("T")
+from kernmeta import cpu
+
 Layer = Mapping[str, Array]
 Tokens = Float[Array, "batch length width"]
 
@@ -37,7 +35,6 @@ def dense(x: Array, weight: Float[Array, "inputs outputs"], bias: Array) -> Arra
     return y.reshape(*x.shape[:-1], -1)
 
 
-@partial(jax.jit, static_argnames=("shape", "keep"))
 def layer(
     weights: Layer,
     x: Tokens,
@@ -78,6 +75,9 @@ def layer(
     return norm("norm2", x + feed(x))
 
 
+compiled_layer = jax.jit(layer, static_argnames="shape", compiler_options=cpu.WIDE)
+
+
 def layers(
     arrays: Mapping[str, np.ndarray], count: int, names: Mapping[str, str]
 ) -> list[dict[str, np.ndarray]]:
@@ -90,10 +90,3 @@ def layers(
         }
         for index in range(count)
     ]
-
-
-def in_parallel(function: Callable[[T], np.ndarray], batches: Sequence[T]) -> list[np.ndarray]:
-    """Gives each core batches of its own, which keeps them busier than sharing every product."""
-    first = function(batches[0])  # Alone, so that the threads do not each compile it.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return [first, *pool.map(function, batches[1:])]

@@ -1,34 +1,23 @@
 """3x3 convolutions for the CPU, by Winograd's minimal filtering (Lavin and Gray 2016).
 
 A tile of `m x m` outputs costs `(m + 2)^2` products and not `9 m^2`, and a loop over a few images
-at a time keeps the tiles in the cache. The convolution and its weight gradient are both bilinear,
-and each one's transposes are again these two. As primitives, they so have derivatives of any order.
-
-Both take a leading axis of groups, each with its own weights, as MAML's tasks have.
+at a time keeps the tiles in the cache.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
-Maps = Float[Array, "n h w c"]
-Filters = Float[Array, "3 3 c o"]
-Groups = Float[Array, "g n h w c"]
+from kernmeta.encoders import bilinear
+from kernmeta.encoders.bilinear import Groups
 
 _POINTS = (0, 1, -1, 0.5, -2, 2)  # Where the polynomials are evaluated. These round least.
-
-
-def convolve(x: Maps, w: Filters) -> Float[Array, "n h w o"]:
-    """The convolution with stride 1 and a border of zeros."""
-    return _forward_p.bind(x[None], w[None])[0]
 
 
 def chunk_size(rows: int, most: int) -> int:
@@ -94,6 +83,12 @@ def _mix(matrix: np.ndarray, parts: Sequence[Array]) -> Array:
     return jnp.stack([functools.reduce(jnp.add, row) for row in terms], axis=1)
 
 
+def _across_groups(matrix: np.ndarray, w: Float[Array, "g k c o"]) -> Float[Array, "g p c o"]:
+    """`einsum` would compute the transpose of this, and then copy it."""
+    mixed = jnp.broadcast_to(matrix, (len(w), *matrix.shape)) @ lax.collapse(w, 2, 4)
+    return mixed.reshape(len(w), -1, *w.shape[2:])
+
+
 def _lanes(x: Groups) -> Groups:
     """Makes a lone group one for each device, since a loop along a sharded axis would gather it."""
     lanes = math.gcd(x.shape[1], jax.device_count())
@@ -103,7 +98,7 @@ def _lanes(x: Groups) -> Groups:
 def _forward(x: Groups, w: Float[Array, "g 3 3 c o"]) -> Groups:
     shape, x = (*x.shape[:4], w.shape[4]), _lanes(x)
     tiling = _Tiling(x.shape)
-    filters = jnp.einsum("pk,gkco->gpco", tiling.of_filters(), lax.collapse(w, 1, 3))
+    filters = _across_groups(tiling.of_filters(), lax.collapse(w, 1, 3))
     filters = jnp.broadcast_to(filters, (len(x), *filters.shape[1:]))
 
     def step(index: Array, carry: tuple[Groups, Groups]) -> tuple[Groups, Groups]:
@@ -127,55 +122,9 @@ def _weights(x: Groups, g: Groups) -> Float[Array, "g 3 3 c o"]:
     total = jnp.zeros((len(x), (tiling.m + 2) ** 2, *channels), x.dtype)
     start = tiling.frame(x, 1), tiling.frame(g, 0), total
     total = lax.fori_loop(0, tiling.chunks, step, start)[2]
-    w = jnp.einsum("kp,gpco->gkco", tiling.of_filters().T, total)
+    w = _across_groups(tiling.of_filters().T, total)
     return w.reshape(groups, -1, 3, 3, *channels).sum(axis=1)
 
 
-def _adjoint(g: Array, w: Array) -> Array:
-    return _forward_p.bind(g, w[:, ::-1, ::-1].mT)
-
-
-def _bilinear(name: str, function: Callable, shape: Callable, *transposes: Callable) -> Primitive:
-    primitive = Primitive(name)
-    primitive.def_impl(jax.jit(function))
-    primitive.def_abstract_eval(lambda a, b: a.update(shape=shape(a.shape, b.shape)))
-    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
-    ad.defjvp(
-        primitive, lambda da, a, b: primitive.bind(da, b), lambda db, a, b: primitive.bind(a, db)
-    )
-
-    def transpose(out: Array, a: Array, b: Array) -> list:
-        out = ad.instantiate_zeros(out)
-        if ad.is_undefined_primal(a):
-            return [transposes[0](out, b), None]
-        return [None, transposes[1](out, a)]
-
-    def batched(operands: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int]:
-        size = next(a.shape[i] for a, i in zip(operands, axes, strict=True) if i is not None)
-        if primitive is _forward_p and axes[1] is None:  # Shared weights: just more images.
-            x = jnp.moveaxis(operands[0], axes[0], 1)  # type: ignore[arg-type]
-            y = primitive.bind(lax.collapse(x, 1, 3), operands[1])
-            return y.reshape(*x.shape[:3], *y.shape[2:]), 1
-        a, b = (batching.bdim_at_front(a, i, size) for a, i in zip(operands, axes, strict=True))
-        out = primitive.bind(lax.collapse(a, 0, 2), lax.collapse(b, 0, 2))
-        return out.reshape(*a.shape[:2], *out.shape[1:]), 0
-
-    ad.primitive_transposes[primitive] = transpose
-    batching.primitive_batchers[primitive] = batched
-    return primitive
-
-
-_forward_p = _bilinear(
-    "winograd_convolution",
-    _forward,
-    lambda x, w: (*x[:4], w[4]),
-    _adjoint,
-    lambda g, x: _weights_p.bind(x, g),
-)
-_weights_p: Primitive = _bilinear(
-    "winograd_weight_gradient",
-    _weights,
-    lambda x, g: (x[0], 3, 3, x[4], g[4]),
-    lambda w, g: _adjoint(g, w),
-    lambda w, x: _forward_p.bind(x, w),
-)
+# With stride 1 and a border of zeros.
+convolve = bilinear.convolution("winograd", 3, _forward, _weights)

@@ -14,7 +14,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
+from threadpoolctl import threadpool_limits
 
+from kernmeta import cpu
 from kernmeta.errors import InputError, KernmetaError
 
 T = TypeVar("T")
@@ -28,7 +30,7 @@ def jit(function: Callable, *, once: bool = False, **options: Any) -> jax.stages
     """
     level = "xla_backend_optimization_level"
     if jax.default_backend() == "cpu" and level not in os.environ.get("XLA_FLAGS", ""):
-        options["compiler_options"] = {level: 0 if once else 1}
+        options["compiler_options"] = {level: 0 if once else 1, **cpu.WIDE}
         if _BRIEF.get() and jaxlib.version.__version_info__ < (0, 11):
             # The older code generator takes half as long. Later versions have only the new one.
             options["compiler_options"]["xla_cpu_use_fusion_emitters"] = False
@@ -71,13 +73,6 @@ def join(coordinator: str, processes: int, process_id: int) -> None:
         raise InputError(f"Found no cluster ({error}) Give --coordinator=HOST:PORT.") from error
 
 
-def cores() -> list[int]:
-    """The CPU cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
 def one_for_each_core(batch_size: int) -> None:
     """Splits the CPU into as many devices as divide a batch. Call it before JAX computes anything.
 
@@ -85,8 +80,15 @@ def one_for_each_core(batch_size: int) -> None:
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and "platform_device_count" not in flags:
-        count = max(n for n in range(1, len(cores()) + 1) if batch_size % n == 0)
+        count = max(n for n in range(1, len(cpu.cores()) + 1) if batch_size % n == 0)
         jax.config.update("jax_num_cpu_devices", count)
+
+
+@contextlib.contextmanager
+def without_blas_threads() -> Iterator[None]:
+    """Where devices share the cores, OpenBLAS's threads would spin on them after each factor."""
+    with threadpool_limits(1, "blas") if jax.local_device_count() > 1 else contextlib.nullcontext():
+        yield
 
 
 def room() -> int:

@@ -90,7 +90,8 @@ class Stepper:
     def advance(self, carries: list[Carry], start: int, stop: int) -> list[Outcome]:
         """Runs steps `start` to `stop`, which must lie within one block."""
         assert self._compiled, "Call compile first."
-        return jax.block_until_ready(self._compiled(*self._arguments(carries, start, stop)))
+        with devices.without_blas_threads():
+            return jax.block_until_ready(self._compiled(*self._arguments(carries, start, stop)))
 
     def _arguments(self, carries: list[Carry], start: int, stop: int) -> PyTree:
         span = np.array([start, stop], np.int32)

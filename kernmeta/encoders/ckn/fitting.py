@@ -16,36 +16,12 @@ from kernmeta.encoders import convolution
 from kernmeta.encoders.base import Encoder
 from kernmeta.encoders.ckn import model
 from kernmeta.encoders.ckn.items import Items
+from kernmeta.encoders.ckn.kmeans import lloyd, spherical_kmeans
 from kernmeta.encoders.ckn.layers import Layer, Network
 from kernmeta.errors import InputError, at_least
 
 Patches = Float[Array, "n d"]
 _IMAGES = 4000  # The most that patches are drawn from.
-
-
-@jax.jit
-def spherical_kmeans(x: Patches, start: Float[Array, "k d"], steps: int) -> Float[Array, "k d"]:
-    """Lloyd's steps on rows of length 1, or 0 to be left out. An empty cluster takes a new row."""
-    (n, _), k = x.shape, len(start)
-    size = min(n, max(2**18 // k, 256))
-    index = np.arange(k, dtype=np.float32)[None]
-
-    def step(count: Array, centres: Array) -> Array:
-        def add(chunk: Array, sums: Array) -> Array:
-            first = jnp.minimum(chunk * size, n - size)
-            rows = lax.dynamic_slice_in_dim(x, first, size)
-            fit = rows @ across
-            # Two plain reductions are several times quicker than XLA's `argmax`.
-            owner = jnp.where(fit == fit.max(axis=1, keepdims=True), index, 0).max(axis=1)
-            owner = jnp.where(first + jnp.arange(size) >= chunk * size, owner.astype(int), k)
-            return sums.at[owner].add(rows, mode="drop")
-
-        across = lax.optimization_barrier(centres.T)
-        sums = lax.fori_loop(0, -(-n // size), add, jnp.zeros_like(centres))
-        spare = linalg.normalize(x[(count * k + jnp.arange(k)) % n] + 1e-3 * centres)
-        return jnp.where(sums.any(axis=1, keepdims=True), linalg.normalize(sums), spare)
-
-    return lax.fori_loop(0, steps, step, start)
 
 
 @partial(jax.jit, static_argnums=1)
@@ -152,7 +128,7 @@ def for_images(widths: Sequence[int] = (32, 64, 128), *, average: bool = False) 
             )
             noise = 1e-3 * jax.random.normal(keys[1], (layer.filters, seen.shape[1]))
             first = linalg.normalize(drawn[: layer.filters] + noise)
-            filters.append(_clustered(network, depth, drawn, first, 10))
+            filters.append(lloyd(drawn, first, 10).T.reshape(3, 3, -1, layer.filters))
         return {"filters": filters}
 
     return model.as_encoder(network, start)

@@ -39,8 +39,11 @@ class Layer(NamedTuple):
     sigma: float = 0.6
 
     def kernel(self, cosine: Array) -> Array:
+        if not self.sigma:
+            return cosine**2
         # Rounding beside a far larger patch can push a faint one's cosine past 1.
-        return jnp.exp(jnp.minimum(cosine - 1, 0.01) / self.sigma**2) if self.sigma else cosine**2
+        excess = lax.stop_gradient(jnp.maximum(cosine - 1.01, 0))
+        return jnp.exp((cosine - excess - 1) * self.sigma**-2)
 
 
 class Projection(NamedTuple):
@@ -169,8 +172,11 @@ class Network:
                 real = around[..., -1:] > 0
                 share = real.mean(axis=2, keepdims=True) if not layer.pool else 1
                 scale = jnp.where(real, scale / jnp.maximum(share, 1e-9), 0)
+            # Unlike a broadcast's, this gradient is a product, which XLA schedules far better.
+            ones = jnp.ones((1, w.shape[3]), x.dtype)
+            scale, inverse = (jnp.matmul(a, ones, precision="highest") for a in (scale, inverse))
             x = scale * layer.kernel(convolution.convolve(x, w, border=border) * inverse)
-            x = pool(x, layer.pool) @ basis
+            x = convolution.convolve(pool(x, layer.pool), basis[None, None])
         return x
 
     def __call__(self, params: PyTree, x: Array) -> Maps:

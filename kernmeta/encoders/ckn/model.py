@@ -2,11 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from kernmeta import storage
+from kernmeta import cpu, storage
 from kernmeta.encoders.base import Encoder, flat
 from kernmeta.encoders.ckn.items import Items
 from kernmeta.encoders.ckn.layers import Network, unit
@@ -24,7 +21,7 @@ _CACHED = 2**19  # Responses in a chunk: near a core's cache, yet enough to repa
 _CHUNKS = 4  # In one call.
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=cpu.WIDE)
 def _maps(
     network: Network, projections: PyTree, whitening: Any, chunks: Array, count: int
 ) -> Array:
@@ -48,9 +45,9 @@ def batched(
 ) -> Iterator[np.ndarray]:
     """The maps of `x`, a batch at a time. On a CPU, each core takes batches of its own."""
     largest = max(map(math.prod, network.shapes(x.shape[1:])))
-    cores = (os.cpu_count() or 1) if jax.default_backend() == "cpu" else 0
-    rows = int(np.clip((_CACHED if cores else 2**25) // largest, 1, 64 if cores else 1024))
-    size = rows * (_CHUNKS if cores and largest < 2**21 else 1)
+    on_cpu = jax.default_backend() == "cpu"
+    rows = int(np.clip((_CACHED if on_cpu else 2**25) // largest, 1, 64 if on_cpu else 1024))
+    size = rows * (_CHUNKS if on_cpu and largest < 2**21 else 1)
 
     def run(start: int) -> np.ndarray:
         batch = x[np.minimum(np.arange(start, start + size), len(x) - 1)]
@@ -58,11 +55,7 @@ def batched(
         found = _maps(network, projections, whitening, batch.reshape(-1, rows, *x.shape[1:]), count)
         return np.asarray(found).reshape(size, *found.shape[2:])[: len(x) - start]
 
-    yield run(0)  # It compiles, once.
-    starts = iter(range(size, len(x), size))
-    with ThreadPoolExecutor(cores + 1) as pool:
-        while some := list(itertools.islice(starts, 16 * (cores + 1))):
-            yield from pool.map(run, some)
+    return cpu.in_parallel(run, range(0, len(x), size))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
