@@ -17,8 +17,8 @@ from kernmeta.encoders.base import Encoder, flat
 from kernmeta.encoders.ckn.items import Items
 from kernmeta.encoders.ckn.layers import Network, unit
 
-_CACHED = 2**19  # Responses in a chunk: near a core's cache, yet enough to repay a loop.
-_CHUNKS = 4  # In one call.
+_CACHED = 2**17  # Responses in a chunk, which then stays in a core's cache.
+_CALLED = 2**23  # Responses in a call, which repay its scratch memory and its filters' transform.
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=cpu.WIDE)
@@ -47,7 +47,7 @@ def batched(
     largest = max(map(math.prod, network.shapes(x.shape[1:])))
     on_cpu = jax.default_backend() == "cpu"
     rows = int(np.clip((_CACHED if on_cpu else 2**25) // largest, 1, 64 if on_cpu else 1024))
-    size = rows * (_CHUNKS if on_cpu and largest < 2**21 else 1)
+    size = rows * (int(np.clip(_CALLED // (rows * largest), 1, 64)) if on_cpu else 1)
 
     def run(start: int) -> np.ndarray:
         batch = x[np.minimum(np.arange(start, start + size), len(x) - 1)]
