@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from benchmarks import harness, images, inner_solve, meta_step
+from benchmarks import contests, harness, inner_solve, meta_step
 from benchmarks.harness import Row
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
@@ -34,20 +34,16 @@ class Flags(harness.Flags):
 
 def measure(flags: Flags, case: str, batch: int) -> Row:
     if case == "inner_solve":
-        own = inner_solve.Flags(peers=flags.peers, seconds=flags.seconds, unrolled=False)
-        found = inner_solve.measure(own, "square", 5, 5, batch)
-        ms = {"kernmeta": found["ms"]["implicit"]} | {
-            n: found["ms"][n] for n in found["difference"]
-        }
-    elif case == "sine":
-        ms = meta_step.measure(flags, "metaprox", batch)["ms"]
+        own = inner_solve.Flags(peers=flags.peers)
+        found = contests.hold(
+            lambda: inner_solve.contest(own, "square", 5, 5, batch), flags.seconds
+        )
     else:
-        ms = images.measure(flags, case, batch)["ms"]
-    row: Row = {"case": case, "batch_size": batch, "ms": ms}
-    row["tasks_a_second"] = {"kernmeta": 1e3 * batch / ms["kernmeta"]}
-    if peers := [time for name, time in ms.items() if name != "kernmeta"]:
-        row["tasks_a_second"]["PyTorch"] = 1e3 * batch / min(peers)
-        row["speedup"] = min(peers) / ms["kernmeta"]
+        found = meta_step.measure(flags, "metaprox" if case == "sine" else case, batch)
+    row: Row = {"case": case, "batch_size": batch, **found}
+    row["tasks_a_second"] = {"kernmeta": (rate := batch / found["seconds"]["kernmeta"])}
+    if found["speedup"]:
+        row["tasks_a_second"]["PyTorch"] = rate / found["speedup"]
     return row
 
 

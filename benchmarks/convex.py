@@ -6,25 +6,25 @@ relatively. The problems are those of experiments.acceleration, from NumPy or Sc
 
 import dataclasses
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from tqdm import tqdm
 
-from benchmarks import harness
-from benchmarks.harness import Row
+from benchmarks import contests, harness
+from benchmarks.contests import Calls, Contest
 from benchmarks.peers import linear
 from experiments import acceleration
 from kernmeta import KernmetaError, convex
-from kernmeta.cli import command, summaries
+from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.errors import choose
-from kernmeta.reports import plots, tables
 
 _ERROR = 1e-6
+_PATIENCE = 10  # A peer is given up once it takes so many times as long as kernmeta.
 _GENERATED = [f"dense:{kind}" for kind in ("logistic", "multinomial", "ridge", "lasso")]
 
 
@@ -74,7 +74,7 @@ def _loosest(fit: Callable, error: Callable, patience: float) -> tuple[Callable 
     return None, seconds
 
 
-def measure(flags: Flags, case: str) -> Row:
+def contest(flags: Flags, case: str) -> Contest:
     name, _, kind = case.partition(":")
     if name in ("dense", "sparse"):
         x, labels = generated(flags.rows, name == "dense")
@@ -85,8 +85,7 @@ def measure(flags: Flags, case: str) -> Row:
     loss = choose("problem", kind, losses)
     problem = acceleration.settings("logistic" if loss else kind, x, y)
     problem["loss"] = loss or problem["loss"]
-    with summaries.Clock().running() as clock:
-        best = convex.minimize(x, y, **problem, tol=_ERROR / 30)
+    best = convex.minimize(x, y, **problem, tol=_ERROR / 30)
     if not best.converged:
         raise KernmetaError(f"{case}: the optimum was not found.")
     posed = convex.problem(x, y, **problem)
@@ -97,36 +96,29 @@ def measure(flags: Flags, case: str) -> Row:
     def ours(tol: float) -> np.ndarray:
         return np.transpose(convex.minimize(x, y, **problem, tol=tol).value)
 
-    calls: dict[str, Any] = {"kernmeta": _loosest(ours, error, np.inf)[0]}
-    calls["kernmeta, certified"], beaten, record = partial(ours, _ERROR), {}, np.inf
-    libraries = linear.sklearn, linear.skglm, linear.cyanure
-    for library in (f for f in libraries if flags.finds(f.__name__)):
-        for peer, fit in library(x, y, **problem):
-            call, seconds = _loosest(fit, error, record)
-            if call and seconds < 2 * record:
-                calls[peer], record = call, min(seconds, record)
-            else:
-                beaten[peer] = seconds
-    times = harness.race(calls, flags.seconds)
-    peers = {name: t for name, t in times.items() if not name.startswith("kernmeta")}
-    fastest = min(peers, key=peers.__getitem__, default=None)
-    row: Row = {"case": case, "compile_seconds": clock.compiling, "seconds": times}
-    row |= {"slower_than": beaten, "fastest": fastest}
-    return row | {"speedup": fastest and peers[fastest] / times["kernmeta"]}
+    quickest, own = _loosest(ours, error, np.inf)
+    assert quickest
+
+    def peers() -> Calls:
+        calls, record = {"kernmeta, certified": partial(ours, _ERROR)}, _PATIENCE * own + 1
+        libraries = linear.sklearn, linear.skglm, linear.cyanure
+        for library in (f for f in libraries if flags.finds(f.__name__)):
+            for peer, fit in library(x, y, **problem):
+                call, seconds = _loosest(fit, error, record)
+                if call and (seconds < 2 * record or len(calls) == 1):
+                    calls[peer], record = partial(call), min(seconds, record)
+        return calls
+
+    return Contest(quickest, peers)
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags, rows = command.parse(Flags, __doc__, arguments), []
-    lines: list[list] = [["case", "s", "certified, s", "compiling, s", "fastest peer", "speed-up"]]
-    for case in flags.cases:
-        with warnings.catch_warnings(action="ignore"):  # Peers warn at loose tolerances.
-            rows.append(row := measure(flags, case))
-        ours = row["seconds"]["kernmeta"], row["seconds"]["kernmeta, certified"]
-        lines.append([case, *ours, row["compile_seconds"], row["fastest"], row["speedup"]])
-        print(case, row["seconds"], flush=True)
-    print(tables.markdown(lines))
-    figure = plots.dots("speed-up", {row["case"]: row["speedup"] or np.nan for row in rows})
-    harness.write("convex", flags, {"rows": rows}, figure)
+    flags = command.parse(Flags, __doc__, arguments)
+    rows = [
+        {"case": case, **contests.apart(partial(contest, flags, case), flags.seconds)}
+        for case in tqdm(flags.cases)
+    ]
+    contests.report("convex", flags, rows)
 
 
 if __name__ == "__main__":

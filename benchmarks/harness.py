@@ -74,14 +74,13 @@ def compiled(function: Callable, *arguments: PyTree) -> tuple[Any, float]:
 
 def steps(
     learner: Learner, episodes: Tasks, batch_size: int, block: int = 250
-) -> tuple[Callable, Row, Carry]:
-    """A call that runs one block of the trainer's own steps, facts about it, and its start."""
+) -> tuple[Callable, int, Carry]:
+    """A call that runs one block of the trainer's own steps, their number, and their start."""
     optimizer = optax.flatten(optax.adam(1e-6))
     plan = Plan(block, batch_size, validate_every=block)
     stepper = Stepper(lambda: (learner, optimizer), [Run(episodes)], plan)
-    carries = stepper.start()
-    facts = {"compile_seconds": stepper.compile(carries), "block": stepper.block}
-    return partial(stepper.advance, carries, 0, stepper.block), facts, carries[0]
+    stepper.compile(carries := stepper.start())
+    return partial(stepper.advance, carries, 0, stepper.block), stepper.block, carries[0]
 
 
 def objective(learner: Learner, start: Carry, episodes: Episode, keys: PyTree) -> PyTree:
@@ -93,13 +92,6 @@ def objective(learner: Learner, start: Carry, episodes: Episode, keys: PyTree) -
 
     found = jax.jit(jax.value_and_grad(mean))(start.params, episodes)
     return jax.device_get((*found, jax.vmap(Episode.joined)(episodes)))
-
-
-def per_step(times: Mapping[str, float], ours: int, theirs: int) -> Row:
-    """Milliseconds a step and speed-ups, given how many steps our call and a peer's run."""
-    ms = {name: 1e3 * t / (ours if name == "kernmeta" else theirs) for name, t in times.items()}
-    speedup = {name: t / ms["kernmeta"] for name, t in ms.items() if name != "kernmeta"}
-    return {"ms": ms, "speedup": speedup}
 
 
 def race(contenders: Mapping[str, Callable[[], PyTree]], seconds: float) -> dict[str, float]:
@@ -141,9 +133,11 @@ def check_agreement(what: str, ours: Sequence, theirs: Sequence, tolerance: floa
     return worst
 
 
-def peak_gigabytes() -> float:
-    """The most memory that this process has held."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak_gigabytes(children: bool = False) -> float:
+    """The most memory that this process has held, or any one of its finished children."""
+    peak = resource.getrusage(
+        resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF
+    ).ru_maxrss
     return peak / 1e9 if sys.platform == "darwin" else peak * 1024 / 1e9
 
 

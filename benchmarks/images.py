@@ -3,9 +3,7 @@
 Our step augments its images, and the peer's is spared that.
 """
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from benchmarks import harness
-from benchmarks.harness import Row
+from benchmarks.contests import Calls, Contest
 from kernmeta import Learner, Tasks, encoders, methods, tasks
 from kernmeta.tasks import Augmentation
 from kernmeta.training import devices, step, streams
@@ -27,31 +25,24 @@ class Case(NamedTuple):
     shape: tuple[int, int, int]
     ways: int
     augmentation: Augmentation
+    block: int = 8
 
 
 _PHOTOS = Augmentation(shift=8, flip=True, jitter=0.4)
 CASES = {
     "conv4_28": Case("conv4", (28, 28, 1), 20, Augmentation(shift=2, warp=0.12)),
     "conv4_84": Case("conv4", (84, 84, 3), 5, _PHOTOS),
-    "resnet12_84": Case("resnet12", (84, 84, 3), 5, _PHOTOS),
+    "resnet12_84": Case("resnet12", (84, 84, 3), 5, _PHOTOS, 1),
 }
 
 
-def measure(flags: harness.Flags, name: str, batch: int) -> Row:
-    """On a CPU this needs a new process, which it splits into devices as the experiments do."""
-    if jax.default_backend() != "cpu":
-        return _measure(flags, name, batch)
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, devices.one_for_each_core, (batch,)) as pool:
-        return pool.submit(_measure, flags, name, batch).result()
-
-
-def _measure(flags: harness.Flags, name: str, batch: int) -> Row:
-    case = CASES[name]
-    table = np.random.default_rng(0).integers(256, size=(40, 20, *case.shape), dtype=np.uint8)
+def contest(flags: harness.Flags, case: Case, batch: int) -> Contest:
+    table = np.random.default_rng(0).integers(
+        256, size=(2 * max(case.ways, 20), 20, *case.shape), dtype=np.uint8
+    )
     episodes = tasks.images(
         table.reshape(-1, *case.shape),
-        np.arange(800) // 20,
+        np.arange(20 * len(table)) // 20,
         ways=case.ways,
         shots=5,
         queries=5,
@@ -60,14 +51,15 @@ def _measure(flags: harness.Flags, name: str, batch: int) -> Row:
     # Random drops could not be checked against the peer's.
     encoder = encoders.conv4() if case.encoder == "conv4" else encoders.resnet12(drop_rate=0)
     learner = methods.protonet(encoder)
-    call, row, start = harness.steps(learner, episodes, batch, 8 if case.encoder == "conv4" else 1)
-    draw = _drawing(episodes, row["block"], batch)
-    calls = {"kernmeta": call, "sampling": draw}
-    if flags.has():
-        calls |= _peers(name, learner, start, jax.tree.map(lambda a: a[0], draw()), table)
-    times = harness.race(calls, flags.seconds)
-    row["sampling_share"] = times.pop("sampling") / times["kernmeta"]
-    return {"method": name, "batch_size": batch, **row, **harness.per_step(times, row["block"], 1)}
+    call, block, start = harness.steps(learner, episodes, batch, case.block)
+
+    def peers() -> Calls:
+        calls = {"kernmeta's sampling": (draw := _drawing(episodes, block, batch))}
+        if flags.has():
+            calls |= _peers(case, learner, start, jax.tree.map(lambda a: a[0], draw()), table)
+        return calls
+
+    return Contest(call, peers, (block, 1))
 
 
 def _drawing(episodes: Tasks, block: int, batch: int) -> Callable[[], PyTree]:
@@ -81,13 +73,13 @@ def _drawing(episodes: Tasks, block: int, batch: int) -> Callable[[], PyTree]:
 
 
 def _peers(
-    name: str, learner: Learner, start: PyTree, drawn: PyTree, table: np.ndarray
+    case: Case, learner: Learner, start: PyTree, drawn: PyTree, table: np.ndarray
 ) -> dict[str, Callable]:
     import torch
 
     from benchmarks.peers import convnets, steps
 
-    case, device, calls = CASES[name], harness.torch_device(), {}
+    device, calls = harness.torch_device(), {}
     value, grads, rows = harness.objective(learner, start, *drawn)
     x, y = (torch.tensor(a, device=device) for a in rows[:2])
     batch = steps.Batch(x, y, 5 * case.ways)
@@ -100,6 +92,6 @@ def _peers(
         loss = objective(w, batch)
         found = torch.cat([g.cpu().ravel() for g in torch.autograd.grad(loss, w[:-1])])
         expected = np.concatenate([g.ravel() for g in convnets.arrays(grads["encoder"])])
-        harness.check_agreement(name, [value, expected], [loss.item(), found], 0.03)
+        harness.check_agreement(case.encoder, [value, expected], [loss.item(), found], 0.03)
         calls[layout] = steps.trainer(objective, w, sample, 1)
     return calls

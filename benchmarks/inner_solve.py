@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from jaxtyping import Array
 from tqdm import tqdm
 
 from benchmarks import harness, unrolled
+from benchmarks.contests import Calls, Contest
 from benchmarks.harness import Row
 from kernmeta import solve_dual
 from kernmeta.cli import command
@@ -68,16 +68,41 @@ def comparable(answer: Sequence[Any]) -> list[np.ndarray]:
     return [dual, dgram + dgram.swapaxes(1, 2), dprior]
 
 
-def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
-    def solve(gram: Array, prior: Array, targets: Array) -> Array:
-        found = solve_dual(gram, targets, loss=loss, strength=flags.strength, prior=prior)
-        return found.value
+def solver(loss: str, strength: float) -> Callable[[Array, Array, Array], Array]:
+    return lambda gram, prior, y: (
+        solve_dual(gram, y, loss=loss, strength=strength, prior=prior).value
+    )
 
+
+def peers(flags: Flags, loss: str, host: list[np.ndarray], answer: Sequence[Any]) -> Calls:
+    """Both passes of each peer that is installed, and has the problem in its reach."""
+    calls, ours = {}, comparable(answer)
+    for name, packages in PEERS[loss].items():
+        if flags.has(*packages) and (loss == "square" or host[1][0].size <= flags.peer_limit):
+            from benchmarks.peers import solvers
+
+            build, device = getattr(solvers, name), harness.torch_device()
+            calls[name] = solvers.both_passes(build, host, flags.strength, device)
+            theirs, what = comparable(calls[name]()), f"{name} on {host[1].shape} scores"
+            harness.check_agreement(what, ours[:1], theirs[:1], 0.01)
+            # An interior point leaves the hinge's active set blurred, and with it the gradient.
+            harness.check_agreement(what, ours[1:], theirs[1:], 0.2)
+    return calls
+
+
+def contest(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Contest:
+    arrays = jax.device_put(host := problem(ways, shots, batch))
+    ours = partial(jax.jit(with_backward(solver(loss, flags.strength))), *arrays)
+    return Contest(ours, lambda: peers(flags, loss, host, ours()))
+
+
+def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
+    solve = solver(loss, flags.strength)
     host = problem(ways, shots, batch)
     arrays = jax.device_put(host)
     forward, _ = harness.compiled(jax.vmap(solve), *arrays[:3])
     both, seconds = harness.compiled(with_backward(solve), *arrays)
-    answer = comparable(both(*arrays))
+    answer = both(*arrays)
     calls: dict[str, Callable] = {
         "forward": partial(forward, *arrays[:3]),
         "implicit": partial(both, *arrays),
@@ -95,31 +120,11 @@ def measure(flags: Flags, loss: str, ways: int, shots: int, batch: int) -> Row:
             _megabytes(program),
         )
 
-    row["difference"], times = {}, {}
-    for name, packages in PEERS[loss].items():
-        if flags.has(*packages) and (loss == "square" or ways * shots * ways <= flags.peer_limit):
-            from benchmarks.peers import solvers
-
-            device = harness.torch_device()
-            passes = solvers.passes(getattr(solvers, name), host, flags.strength, device)
-            began = time.perf_counter()
-            theirs = comparable(passes[1]())
-            spent = time.perf_counter() - began
-            what = f"{name} at {ways} ways and {shots} shots"
-            # An interior point leaves the hinge's active set blurred, and with it the gradient.
-            row["difference"][name] = [
-                harness.check_agreement(what, answer[:1], theirs[:1], 0.01),
-                harness.check_agreement(what, answer[1:], theirs[1:], 0.2),
-            ]
-            if spent > 5:  # Too slow to repeat, and far too slow for a warm-up to matter.
-                times[name] = spent
-            else:
-                calls[f"{name} forward"], calls[name] = passes
-    times |= harness.race(calls, flags.seconds)
-    row["ms"] = {name: 1e3 * value for name, value in times.items()}
-    if peers := {name: row["ms"][name] for name in row["difference"]}:
-        row["peer"] = min(peers, key=peers.__getitem__)
-        row["speedup"] = peers[row["peer"]] / row["ms"]["implicit"]
+    theirs = peers(flags, loss, host, answer)
+    row["ms"] = {n: 1e3 * t for n, t in harness.race({**calls, **theirs}, flags.seconds).items()}
+    if theirs:
+        row["peer"] = min(theirs, key=row["ms"].get)
+        row["speedup"] = row["ms"][row["peer"]] / row["ms"]["implicit"]
     return row
 
 

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import PyTree
 from tqdm import tqdm
 
-from benchmarks import harness, images
+from benchmarks import contests, harness, images
+from benchmarks.contests import Calls, Contest
 from benchmarks.harness import Row
 from benchmarks.methods import CASES, Peer
 from kernmeta import Learner, Tasks, encoders, tasks
@@ -95,18 +96,29 @@ def theirs(
     return steps.trainer(objective, w + getattr(objective, "parameters", []), sample, PEER_STEPS)
 
 
-def measure(flags: harness.Flags, method: str, batch: int) -> Row:
-    if method in images.CASES:
-        return images.measure(flags, method, batch or 2)
-    case, batch = CASES[method], batch or 16
+def contest(flags: harness.Flags, method: str, batch: int) -> Contest:
+    case = CASES[method]
     learner = case.learner(encoders.mlp((40, 40), "relu"))
-    call, row, carry = harness.steps(learner, distribution(case.classify), batch)
-    calls = {"kernmeta": call}
-    for name, peer in case.peers.items():
-        if flags.has(*peer.packages):
-            calls[name] = theirs(f"{method}, {name}", peer, learner, carry, case.classify, batch)
-    found = harness.per_step(harness.race(calls, flags.seconds), row["block"], PEER_STEPS)
-    return {"method": method, "batch_size": batch, **row, **found}
+    call, block, carry = harness.steps(learner, distribution(case.classify), batch)
+
+    def peers() -> Calls:
+        return {
+            name: theirs(f"{method}, {name}", peer, learner, carry, case.classify, batch)
+            for name, peer in case.peers.items()
+            if flags.has(*peer.packages)
+        }
+
+    return Contest(call, peers, (block, PEER_STEPS))
+
+
+def measure(flags: harness.Flags, method: str, batch: int) -> Row:
+    if case := images.CASES.get(method):
+        batch = batch or 2
+        row = contests.apart(partial(images.contest, flags, case, batch), flags.seconds, batch)
+    else:
+        row = contests.hold(partial(contest, flags, method, batch := batch or 16), flags.seconds)
+    ms = {name: 1e3 * seconds for name, seconds in row["seconds"].items()}
+    return {"method": method, "batch_size": batch, "ms": ms, **row}
 
 
 def scaling(flags: Flags, width: int) -> Row:
@@ -114,10 +126,10 @@ def scaling(flags: Flags, width: int) -> Row:
     calls = {}
     for method in ("metaprox", "imaml"):
         learner = CASES[method].learner(encoders.mlp((width, width), "relu"))
-        calls[method], row, carry = harness.steps(
+        calls[method], block, carry = harness.steps(
             learner, distribution(False), flags.batch_size or 16, 25
         )
-    ms = {name: 1e3 * t / row["block"] for name, t in harness.race(calls, flags.seconds).items()}
+    ms = {name: 1e3 * t / block for name, t in harness.race(calls, flags.seconds).items()}
     return {"width": width, "parameters": sum(a.size for a in _layers(carry.params)), "ms": ms}
 
 
@@ -128,7 +140,7 @@ def table(rows: list[Row]) -> str:
             *(row["method"], row["batch_size"], row["ms"]["kernmeta"]),
             *(1e3 * row["batch_size"] / row["ms"]["kernmeta"], row["compile_seconds"]),
             "; ".join(
-                f"{name} {row['ms'][name]:.3g} ({x:.3g}x)" for name, x in row["speedup"].items()
+                f"{name} {row['ms'][name]:.3g} ({x:.3g}x)" for name, x in row["ratios"].items()
             ),
         ]
         for row in rows
@@ -163,7 +175,7 @@ def main(arguments: Sequence[str]) -> None:
     rows = [measure(flags, name, flags.batch_size) for name in tqdm(flags.methods, file=sys.stderr)]
     print(table(rows))
     for row in rows:
-        if share := row.get("sampling_share"):
+        if share := row["ms"].get("kernmeta's sampling", 0) / row["ms"]["kernmeta"]:
             print(f"{row['method']}: sampling and augmentation take {share:.1%} of a step.")
     growth = [scaling(flags, width) for width in flags.widths if "imaml" in flags.methods]
     if growth:

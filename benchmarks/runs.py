@@ -6,9 +6,6 @@ sets many seeds in one program against the same seeds one after another.
 
 import dataclasses
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,12 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
+from benchmarks.commands import finish, start
 from benchmarks.harness import Row
 from kernmeta import KernmetaError, storage
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 
-_SINE = ["experiments.sine", "--shots=2"]
+_SINE = ["-m", "experiments.sine", "--shots=2", "--output_dir=."]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,23 +28,6 @@ class Flags:
     json: str = option("runs/benchmarks/runs.json", "Where to write the figures.")
     kills: int = option(20, "How often to kill the run; 0 to skip that.", minimum=0)
     seeds: int = option(8, "How many seeds to train; 0 to skip that.", minimum=0)
-
-
-def start(arguments: Sequence[str], folder: Path) -> subprocess.Popen:
-    """Commands share a compilation cache, as a user's do. It begins empty."""
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(folder.parent / "compiled")}
-    cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-    line = [sys.executable, "-m", *arguments, f"--output_dir={folder}"]
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen(line, env=os.environ | cache, stdout=quiet, stderr=quiet)
-
-
-def finish(arguments: Sequence[str], folder: Path) -> float:
-    """Runs a command to its end, and returns the seconds that it took."""
-    began = time.perf_counter()
-    if start(arguments, folder).wait():
-        raise KernmetaError(f"This failed: python -m {' '.join(arguments)}")
-    return time.perf_counter() - began
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -89,7 +70,7 @@ def checkpoint_cost(root: Path) -> Row:
 
 def seeds(count: int, root: Path) -> Row:
     apart = sum(finish([*_SINE, f"--seed={i}"], root / "apart" / str(i)) for i in range(count))
-    job = ["experiments.compare", "--methods=metaprox", "--settings=sine --shots=2"]
+    job = ["-m", "experiments.compare", "--methods=metaprox", "--settings=sine --shots=2"]
     together = finish([*job, f"--seeds={','.join(map(str, range(count)))}"], root / "together/all")
     return {"seeds": count, "seconds_apart": apart, "seconds_together": together}
 

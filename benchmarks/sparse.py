@@ -5,20 +5,18 @@ two photographs that scikit-learn ships.
 """
 
 import dataclasses
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks import harness
-from benchmarks.harness import Row
+from benchmarks import contests, harness
+from benchmarks.contests import Calls, Contest
 from experiments.parts import photos
-from kernmeta.cli import command, summaries
+from kernmeta import KernmetaError
+from kernmeta.cli import command
 from kernmeta.cli.flags import option
-from kernmeta.reports import plots, tables
 from kernmeta.sparse import Dictionary, PathCoding, lasso_path, learn_dictionary
 
 _PARTS = ("path", "flows", "dictionary")
@@ -39,19 +37,13 @@ class Flags(harness.Flags):
     data_dir: str = option("", "Holds super_resolution/T91.")
 
 
-def _row(case: str, times: dict[str, float], **more: Any) -> Row:
-    peers = {name: t for name, t in times.items() if name != "kernmeta"}
-    fastest = min(peers, key=peers.__getitem__, default=None)
-    speedup = fastest and peers[fastest] / times["kernmeta"]
-    return {"case": case, "seconds": times, "fastest": fastest, "speedup": speedup, **more}
-
-
-def path(flags: Flags) -> Iterator[Row]:
+def path(flags: harness.Flags, n: int, p: int) -> Contest:
     rng = np.random.default_rng(0)
-    for n, p in zip(flags.shapes[::2], flags.shapes[1::2], strict=False):
-        x = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
-        y = x @ (rng.normal(size=p) * (rng.random(p) < 0.2)) + rng.normal(size=n)
-        calls: dict[str, Callable] = {"kernmeta": partial(lasso_path, x, y)}
+    x = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
+    y = x @ (rng.normal(size=p) * (rng.random(p) < 0.2)) + rng.normal(size=n)
+
+    def peers() -> Calls:
+        calls = {}
         for gram in [None, True][: flags.finds("sklearn") * (1 + (p <= 2000))]:
             from sklearn.linear_model import lars_path
 
@@ -59,20 +51,23 @@ def path(flags: Flags) -> Iterator[Row]:
             calls[name] = partial(
                 lars_path, np.asfortranarray(x), y, Gram=gram, method="lasso", max_iter=10**5
             )
-            (alphas, _, coefs), ours = calls[name](), calls["kernmeta"]()
+            (alphas, _, coefs), ours = calls[name](), lasso_path(x, y)
             harness.check_agreement(name, [ours.at(n * alphas[-2])], [coefs[:, -2]], 1e-6)
-        yield _row(f"path, {n} x {p}", harness.race(calls, flags.seconds))
+        return calls
+
+    return Contest(partial(lasso_path, x, y), peers)
 
 
-def flows(flags: Flags) -> Iterator[Row]:
-    rng, p = np.random.default_rng(0), flags.nodes
-    pairs = np.column_stack(np.triu_indices(p, 1))
-    coding, v = PathCoding(p, rng.choice(pairs, 5 * p, replace=False)), rng.normal(size=p)
-    calls = {name: partial(getattr(coding, name), v) for name in ("norm", "dual_norm")}
-    calls["cover"] = partial(coding.cover, v * (np.abs(v) > 1))
-    calls |= {name: partial(getattr(coding, name), v, 0.3) for name in ("prox", "cover_prox")}
-    for name, seconds in harness.race(calls, flags.seconds).items():
-        yield _row(f"{name}, {p} nodes", {"kernmeta": seconds})
+def flow(function: str, nodes: int) -> Contest:
+    rng, pairs = np.random.default_rng(0), np.column_stack(np.triu_indices(nodes, 1))
+    coding = PathCoding(nodes, rng.choice(pairs, 5 * nodes, replace=False))
+    v = rng.normal(size=nodes)
+    given: dict[str, list] = {
+        "cover": [v * (np.abs(v) > 1)],
+        "prox": [v, 0.3],
+        "cover_prox": [v, 0.3],
+    }
+    return Contest(partial(getattr(coding, function), *given.get(function, [v])))
 
 
 def _patches(images: list[np.ndarray], count: int) -> np.ndarray:
@@ -96,47 +91,43 @@ def _spams(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
     return spams.trainDL(x.T, K=atoms, lambda1=_L1, batchsize=512, iter=batches, verbose=False).T
 
 
-def dictionary(flags: Flags) -> Iterator[Row]:
-    """Ours gets the fewest steps, of a doubling series, that match a peer on other photographs."""
+def dictionary(flags: Flags, peer: str, batches: int) -> Contest:
+    """Ours gets the fewest steps, of a rising series, that match the peer on other photographs."""
     images = photos.grey(flags.data_dir)
     held = len(images) // 5 + 1
-    x, unseen = _patches(images[held:], 512 * flags.batches), _patches(images[:held], 3000)
-    with summaries.Clock().running() as clock:
-        np.asarray(learn_dictionary(x, flags.atoms, l1=_L1, steps=1).atoms)
+    x, unseen = _patches(images[held:], 512 * batches), _patches(images[:held], 3000)
 
-    def trial(learn: Callable[[], Any]) -> tuple[float, float]:
-        began, atoms = time.perf_counter(), np.asarray(learn(), np.float32)
-        return time.perf_counter() - began, Dictionary(atoms, _L1).objective(unseen, 100)
+    def ours(steps: int) -> Any:
+        return learn_dictionary(x, flags.atoms, l1=_L1, steps=steps).atoms
 
-    def ours(steps: int) -> tuple[float, float]:
-        return trial(lambda: learn_dictionary(x, flags.atoms, l1=_L1, steps=steps).atoms)
+    def objective(atoms: Any) -> float:
+        return Dictionary(np.asarray(atoms, np.float32), _L1).objective(unseen, 100)
 
-    peers = {
-        name: f for name, f in {"sklearn": _sklearn, "spams": _spams}.items() if flags.finds(name)
-    }
-    for name, peer in peers.items():
-        seconds, goal = trial(partial(peer, x, flags.atoms, flags.batches))
-        for steps in np.ceil(flags.batches * 2 ** np.arange(-6, 2.1, 0.5)).astype(int).tolist():
-            if (found := ours(steps))[1] <= goal:
-                times = {"kernmeta": found[0], name: seconds}
-                yield _row(
-                    f"dictionary, {name}", times, objective=goal, compile_seconds=clock.compiling
-                )
-                break
-        else:
-            yield _row(f"dictionary, which did not match {name}", {"kernmeta": found[0]})
-    if not peers:
-        yield _row("dictionary", {"kernmeta": ours(flags.batches)[0]})
+    if not flags.finds(peer):
+        return Contest(partial(ours, batches))
+    theirs = partial({"sklearn": _sklearn, "spams": _spams}[peer], x, flags.atoms, batches)
+    goal = objective(theirs())
+    for steps in np.unique(np.ceil(batches * 2 ** np.arange(-6, 2.1, 0.5))).astype(int).tolist():
+        if objective(ours(steps)) <= goal:
+            return Contest(partial(ours, steps), lambda: {peer: theirs})
+    raise KernmetaError(f"{steps} steps did not reach the objective of {peer}.")
 
 
 def main(arguments: Sequence[str]) -> None:
-    flags, parts = command.parse(Flags, __doc__, arguments), (path, flows, dictionary)
-    with warnings.catch_warnings(action="ignore"):  # Peers warn of their own rough steps.
-        rows = [row for part in parts if part.__name__ in flags.parts for row in part(flags)]
-    lines = ([r["case"], r["seconds"]["kernmeta"], r["fastest"], r["speedup"]] for r in rows)
-    print(tables.markdown([["case", "seconds", "fastest peer", "speed-up"], *lines]))
-    figure = plots.dots("seconds", {row["case"]: row["seconds"]["kernmeta"] for row in rows})
-    harness.write("sparse", flags, {"rows": rows}, figure)
+    flags = command.parse(Flags, __doc__, arguments)
+    shapes = zip(flags.shapes[::2], flags.shapes[1::2], strict=False)
+    functions = "norm", "dual_norm", "cover", "prox", "cover_prox"
+    parts: dict[str, dict[str, Callable]] = {
+        "path": {f"path, {n} x {p}": partial(path, flags, n, p) for n, p in shapes},
+        "flows": {f"{f}, {flags.nodes} nodes": partial(flow, f, flags.nodes) for f in functions},
+        "dictionary": {
+            f"dictionary, {peer}": partial(dictionary, flags, peer, flags.batches)
+            for peer in ("sklearn", "spams")
+        },
+    }
+    cases = (case for part in flags.parts for case in parts[part].items())
+    rows = [{"case": name, **contests.hold(build, flags.seconds)} for name, build in cases]
+    contests.report("sparse", flags, rows)
 
 
 if __name__ == "__main__":

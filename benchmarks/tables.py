@@ -1,21 +1,20 @@
 """Times fitting and predicting on tables: python -m benchmarks.tables
 
-The table is generated unless one is named. Nothing is cached, so a fit includes its compilation.
+The table is generated unless one is named. Nothing is cached, so a cold time includes compilation.
 """
 
 import dataclasses
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import harness
+from benchmarks import contests, harness
+from benchmarks.contests import Contest
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.models import FewShotRegressor
-from kernmeta.reports import plots, tables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,38 +41,38 @@ def generated(rows: int, groups: int) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _once(call: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+def fitting(frame: pd.DataFrame, model: FewShotRegressor) -> Contest:
+    return Contest(partial(model.fit, frame.iloc[:, 1:-1], frame.iloc[:, -1], frame.iloc[:, 0]))
+
+
+def small_model() -> FewShotRegressor:
+    """For generated tables. How long it was trained does not change what it costs to use."""
+    return fitting(generated(500, 20), FewShotRegressor(steps=1)).ours()
+
+
+def serving(frame: pd.DataFrame, model: FewShotRegressor) -> Contest:
+    """Each group has from 0 to 40 labelled rows, and up to 10 to predict."""
+    group, x, y = frame.iloc[:, 0], frame.iloc[:, 1:-1], frame.iloc[:, -1]
+    place, shots = group.groupby(group).cumcount(), (pd.factorize(group)[0] + 5) % 41
+    known, asked = place < shots, (place >= shots) & (place < shots + 10)
+    support, query = [x[known], y[known], group[known]], [x[asked], group[asked]]
+    if group.nunique() == 1:
+        del support[2], query[1]
+    return Contest(lambda: model.adapt(*support).predict(*query))
 
 
 def main(arguments: Sequence[str]) -> None:
     flags = command.parse(Flags, __doc__, arguments)
     frame = pd.read_csv(flags.table) if flags.table else generated(flags.rows, flags.groups)
-    group, x, y = frame.iloc[:, 0], frame.iloc[:, 1:-1], frame.iloc[:, -1]
-    model = FewShotRegressor(steps=flags.steps)
-    seconds = {"fit": _once(lambda: model.fit(x, y, group))}
-
-    # Each group has from 0 to 40 labelled rows, and up to 10 to predict.
-    place, shots = group.groupby(group).cumcount(), pd.factorize(group)[0] % 41
-    known, asked = place < shots, (place >= shots) & (place < shots + 10)
-    support, query = (x[known], y[known], group[known]), (x[asked], group[asked])
-    few, labels, questions = x.iloc[:5], y.iloc[:5], x.iloc[5:15]
-    calls = {
-        "adapt and predict, every group": lambda: model.adapt(*support).predict(*query),
-        "adapt and predict, one group": lambda: model.adapt(few, labels).predict(questions),
+    model, group = FewShotRegressor(steps=flags.steps), frame.iloc[:, 0]
+    print(f"{len(frame):,} rows in {group.nunique():,} groups.")
+    cases = {
+        "fit": partial(fitting, frame, model),
+        "adapt and predict, every group": partial(serving, frame, model),
+        "adapt and predict, one group": partial(serving, frame[group == group.iloc[0]], model),
     }
-    seconds |= {f"{name}, first call": _once(call) for name, call in calls.items()}
-    seconds |= harness.race(calls, flags.seconds)
-    peak = harness.peak_gigabytes()
-    print(f"{len(frame):,} rows in {group.nunique():,} groups. Peak memory: {peak:.2f} GB.")
-    print(tables.markdown([("job", "seconds"), *seconds.items()]))
-    figure, (panel,) = plots.panels(1)
-    figure.subplots_adjust(left=0.65)
-    panel.semilogx(list(seconds.values()), list(seconds), "o")
-    panel.set(xlabel="seconds")
-    harness.write("tables", flags, {"seconds": seconds, "peak_gigabytes": peak}, figure)
+    rows = [{"case": name, **contests.hold(build, flags.seconds)} for name, build in cases.items()]
+    contests.report("tables", flags, rows)
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ _OWN: dict[str, dict] = {
     },
     "cifar10": {
         "input": "whitened",
-        "filters": (64, 256),
+        "filters": (128, 512),
         "sizes": (3, 3),
-        "pools": (2, 4),
+        "pools": (2, 6),
         "loss": "squared_hinge",
     },
 }

@@ -92,19 +92,14 @@ def cvxpylayers(targets: Tensor, strength: float) -> Solver:
     return lambda gram, prior: layer(torch.linalg.cholesky(gram).mT, prior)[0].to(gram.dtype)
 
 
-def passes(
+def both_passes(
     build: Callable[[Tensor, float], Solver], arrays: list[np.ndarray], strength: float, device: str
-) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    """A solver's forward pass, and its forward and backward passes, as calls to be timed."""
+) -> Callable[[], Any]:
+    """A solver's forward and backward passes, as a call to be timed."""
     gram, prior, targets, cotangent = (torch.tensor(a, device=device) for a in arrays)
     solve = build(targets, strength)
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     inputs = gram.clone().requires_grad_(), prior.clone().requires_grad_()
-
-    def forward() -> Tensor:
-        dual = solve(gram, prior)
-        wait()
-        return dual
 
     def both() -> tuple[Tensor, ...]:
         dual = solve(*inputs)
@@ -112,4 +107,4 @@ def passes(
         wait()
         return dual.detach(), *grads
 
-    return forward, both
+    return both

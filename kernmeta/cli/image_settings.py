@@ -22,7 +22,7 @@ from kernmeta.training import devices
 class ImageSettings(Settings):
     """The encoder, the augmentation of training images, and the optimisers that papers use."""
 
-    encoder: str = option("conv4", "The encoder.", choices=(*CONVNETS, "ckn", "mlp"))
+    encoder: str = option("conv4", "The encoder.", choices=(*CONVNETS, "ckn", "mlp", "pixels"))
     widths: tuple[int, ...] = option((), "The encoder's layers; empty for its own.", minimum=1)
     average: bool = option(False, "Average the encoder's last maps, and do not flatten them.")
     dtype: str = option("float32", "What the encoder computes in.", choices=("float32", "bfloat16"))
@@ -39,6 +39,8 @@ class ImageSettings(Settings):
 
     def network(self) -> encoders.Encoder:
         widths = [self.widths] if self.widths else []
+        if self.encoder == "pixels":
+            return encoders.identity()
         if self.encoder == "mlp":
             options = {"activation": self.activation, "activate_output": self.activate_output}
             return encoders.mlp(*widths, dtype=self.dtype, **options)  # type: ignore[arg-type]
