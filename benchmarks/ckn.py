@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import contests, harness
 from benchmarks.contests import Calls, Contest
-from kernmeta import losses
+from kernmeta import linalg, losses
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.encoders import CKN, Layer
@@ -76,8 +76,7 @@ def stepping(flags: harness.Flags, filters: Sequence[int], images: int) -> Conte
 
 
 def clustering(flags: harness.Flags, size: int, count: int, patches: int) -> Contest:
-    rows = _normal(patches, size)
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows = linalg.unit_rows(_normal(patches, size))
     given = rows, rows[:count], 20
 
     def fit(centres: Any) -> float:

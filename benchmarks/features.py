@@ -128,6 +128,7 @@ _TOOL, _COLUMNS = "-m kernmeta", "--group=group --target=y"
 COMMANDS = {
     "import_jax": Feature("-c __import__('jax')"),
     "import_kernmeta": Feature("-c __import__('kernmeta')"),
+    "import_trainer": Feature("-c __import__('kernmeta').train"),
     "help": Feature(f"{_TOOL} --help"),
     "fit": Feature(f"{_TOOL} fit {{table}} {_COLUMNS} --model=m.safetensors", "rows", 400, 9000),
     "predict": Feature(f"{_TOOL} predict {{table}} --model={{model}}", "rows", 400, 30_000),

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from benchmarks import harness, unrolled
 from benchmarks.contests import Calls, Contest
 from benchmarks.harness import Row
-from kernmeta import solve_dual
+from kernmeta import linalg, solve_dual
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
 from kernmeta.losses import LOSSES
@@ -46,7 +46,7 @@ def problem(ways: int, shots: int, batch: int) -> list[np.ndarray]:
     rng, labels = np.random.default_rng([ways, shots, batch]), np.tile(np.arange(ways), shots)
     centres = 1 + 0.7 * rng.normal(size=640) + 0.5 * rng.normal(size=(batch, ways, 640))
     z = np.maximum(centres[:, labels] + 0.8 * rng.normal(size=(batch, len(labels), 640)), 0)
-    z /= np.linalg.norm(z, axis=-1, keepdims=True)
+    z = linalg.unit_rows(z)
     prior, cotangent = rng.normal(size=(2, batch, len(labels), ways))
     targets = np.tile(np.eye(ways)[labels], (batch, 1, 1))
     return [a.astype(np.float32) for a in (z @ z.swapaxes(1, 2), 0.3 * prior, targets, cotangent)]

@@ -8,8 +8,9 @@ Each method picks its own settings on the last fifth of its training rows.
 import csv
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ from kernmeta.encoders import CKN, Layer, convolution, learn_ckn
 from kernmeta.reports import genomes, plots
 
 METHODS = ("ckn", "supervised_ckn", "spectrum", "cnn")
+_RATES = (0.003, 0.03)
 _MAX_BASES = 2**26  # Once padded to the longest, for supervised training.
 Labelled = tuple[list[str], list[str]]
 Candidates = Iterator[tuple[Any, np.ndarray]]
@@ -90,59 +92,67 @@ def _cnn(params: PyTree, x: Array) -> Array:
     return jax.nn.relu(convolution.convolve(x, params["w"]) + params["bias"]).max(axis=2)
 
 
-def candidates(flags: Flags, method: str, x: list[str], y: np.ndarray, size: int) -> Candidates:
-    """Each setting's model, and its features of all rows. Only the first `size` rows train it."""
-    seen, longest = size - max(size // 5, 1), max(map(len, x))
+def _strands(model: CKN | None, features: Callable, x: list[str]) -> Candidates:
+    """Of the given strand, and of both, since a protein may bind either."""
+    z = features(x)
+    yield model, z.copy()
+    yield model, z + features(list(map(_reverse, x)))
 
-    def strands(model: Any, z: np.ndarray, features: Any) -> Candidates:
-        yield model, z.copy()
-        yield model, z + features(list(map(_reverse, x)))  # A protein may bind either strand.
 
-    def fitted(*layer: Any) -> CKN:
-        return learn_ckn(
-            x[:size], [Layer(*layer)], input="sequence", patches=30_000, seed=flags.seed
-        )
+class _Trial(NamedTuple):
+    """Each method gives its settings' models and features. Only the first `size` rows train."""
 
-    if method == "spectrum":
+    flags: Flags
+    x: list[str]
+    y: np.ndarray
+    size: int
+
+    def fitted(self, *layer: Any) -> CKN:
+        x, seed = self.x[: self.size], self.flags.seed
+        return learn_ckn(x, [Layer(*layer)], input="sequence", patches=30_000, seed=seed)
+
+    def spectrum(self) -> Candidates:
         for k in (4, 5, 6):
-            yield from strands(None, _spectrum(x, k), lambda x, k=k: _spectrum(x, k))
-    elif method == "ckn":
+            yield from _strands(None, partial(_spectrum, k=k), self.x)
+
+    def ckn(self) -> Candidates:
+        flags, lengths = self.flags, set(map(len, self.x))
         for sigma in flags.sigmas:
-            yield from strands(
-                model := fitted(flags.filters, flags.length, 0, sigma), model(x), model
-            )
-            if (
-                min(map(len, x)) == longest <= 200
-            ):  # Sequences may be aligned, so positions are kept.
-                yield (model := fitted(max(flags.filters // 16, 4), 3, 1, 2 * sigma)), model(x)
-    else:
-        if len(x) * longest > _MAX_BASES:
-            raise InputError(f"{method} takes up to {_MAX_BASES:,} bases. Use --methods=ckn.")
-        width, rng, encoded = (
-            flags.filters // 8,
-            np.random.default_rng(flags.seed),
-            sequences.one_hot(x, longest),
-        )
-        plan: Any = {"steps": flags.steps, "batch_size": 32, "seed": flags.seed}
-        data = encoded[:seen], y[:seen]
-        for rate in (0.003, 0.03):
-            if method == "supervised_ckn":
-                model = fitted(width, flags.length, 0, flags.sigmas[0])
-                model = heads.tuned(model, model(x[:seen]), data, rate, **plan)
-                yield from strands(model, model(x), model)
-                continue
-            params = {
-                "w": rng.normal(0, 0.1, (1, flags.length, 4, width)),
-                "bias": np.zeros((1, 1, 1, width)),
-            }
+            model = self.fitted(flags.filters, flags.length, 0, sigma)
+            yield from _strands(model, model, self.x)
+            if len(lengths) == 1 and max(lengths) <= 200:  # They may be aligned: keep positions.
+                model = self.fitted(max(flags.filters // 16, 4), 3, 1, 2 * sigma)
+                yield model, model(self.x)
 
-            def features(params: PyTree, x: list[str]) -> np.ndarray:
-                parts = (sequences.one_hot(x[i : i + 100], longest) for i in range(0, len(x), 100))
-                return np.concatenate([jax.jit(_cnn)(params, part)[:, 0] for part in parts])
+    def supervision(self) -> tuple[list[str], tuple[np.ndarray, np.ndarray], dict[str, Any]]:
+        """The rows that do not pick the settings, the same as arrays, and how to train on them."""
+        seen, longest = self.x[: self.size - max(self.size // 5, 1)], max(map(len, self.x))
+        if len(self.x) * longest > _MAX_BASES:
+            raise InputError(f"Supervision takes up to {_MAX_BASES:,} bases. Use --methods=ckn.")
+        plan = {"steps": self.flags.steps, "batch_size": 32, "seed": self.flags.seed}
+        return seen, (sequences.one_hot(seen, longest), self.y[: len(seen)]), plan
 
-            params = jax.tree.map(jnp.float32, params)
-            params = heads.end_to_end(_cnn, params, features(params, x[:seen]), data, rate, **plan)
-            yield from strands(None, features(params, x), lambda x, p=params: features(p, x))
+    def supervised_ckn(self) -> Candidates:
+        flags, (seen, data, plan) = self.flags, self.supervision()
+        start = self.fitted(flags.filters // 8, flags.length, 0, flags.sigmas[0])
+        for rate in _RATES:
+            model = heads.tuned(start, start(seen), data, rate, **plan)
+            yield from _strands(model, model, self.x)
+
+    def cnn(self) -> Candidates:
+        flags, (seen, data, plan) = self.flags, self.supervision()
+        width, rng = flags.filters // 8, np.random.default_rng(flags.seed)
+
+        def features(params: PyTree, x: list[str]) -> np.ndarray:
+            longest = data[0].shape[2]
+            parts = (sequences.one_hot(x[i : i + 100], longest) for i in range(0, len(x), 100))
+            return np.concatenate([jax.jit(_cnn)(params, part)[:, 0] for part in parts])
+
+        for rate in _RATES:
+            w = rng.normal(0, 0.1, (1, flags.length, 4, width))
+            params = {"w": jnp.float32(w), "bias": jnp.zeros((1, 1, 1, width))}
+            params = heads.end_to_end(_cnn, params, features(params, seen), data, rate, **plan)
+            yield from _strands(None, partial(features, params), self.x)
 
 
 def motifs(
@@ -182,13 +192,9 @@ def work(flags: Flags) -> summaries.Report:
             row: dict[str, Any] = {"set": name, "training rows": size, "test rows": len(x) - known}
             for method in flags.methods:
                 fits = []
-                for model, z in candidates(flags, method, x, y, size):
-                    head = heads.fit(
-                        heads.standardize(z, z[:size].mean(axis=0))[:size],
-                        y[:size],
-                        "square",
-                        classes=len(classes),
-                    )
+                for model, z in getattr(_Trial(flags, x, y, size), method)():
+                    z = heads.standardize(z, z[:size].mean(axis=0))
+                    head = heads.fit(z[:size], y[:size], "square", classes=len(classes))
                     fits.append((head, model, head.accuracy(z[known:], y[known:])))
                 head, model, row[method] = max(fits, key=lambda fit: fit[0].validation)
                 if model and size == known:

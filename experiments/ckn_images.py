@@ -21,8 +21,8 @@ from kernmeta.training.supervised import LANES
 _OWN: dict[str, dict] = {
     "mnist": {
         "input": "gradients",
-        "filters": (12, 256),
-        "sizes": (1, 3),
+        "filters": (12, 512),
+        "sizes": (1, 5),
         "pools": (2, 4),
         "loss": "square",
     },

@@ -58,9 +58,8 @@ def main(arguments: Sequence[str]) -> None:
     if not chosen.output_dir:
         directory /= f"compare/{hashlib.sha256(repr((chosen, common)).encode()).hexdigest()[:10]}"
 
-    cells = comparing.fill_all(
-        (settings, methods, seeds, chosen.grid, common), root, chosen.workers
-    )
+    request = comparing.Request(settings, methods, seeds, chosen.grid, common)
+    cells = comparing.fill_all(request, root, chosen.workers)
     columns = [list(column) for _, column in itertools.groupby(cells, lambda cell: cell.setting)]
     if devices.is_leader():
         print(comparison.write_tables(columns, directory))

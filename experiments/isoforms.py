@@ -6,7 +6,7 @@ Reads are single-ended and of one length. Alignment files and paired ends are no
 
 import dataclasses
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,29 +54,37 @@ def own(flags: Flags) -> summaries.Report:
     return summaries.Report(*headline, table[:41], figures, files=files)
 
 
+class _Tally(NamedTuple):
+    """Of one gene. An isoform is right if it has just the exons of a true one."""
+
+    right: int
+    named: int
+    true: int
+    identifiable: bool
+    seconds: float
+
+
+def _rates(tallies: list[_Tally], suffix: str) -> dict[str, float]:
+    right, named, true = (sum(tally[field] for tally in tallies) for field in range(3))
+    return {f"precision{suffix}": right / max(named, 1), f"recall{suffix}": right / max(true, 1)}
+
+
 def score(flags: Flags, depth: float, read: int) -> tuple[dict[str, float], tuple]:
-    """An isoform is right if it has just the exons of a true one. Also gives the first gene."""
+    """A row of the table, and the first gene, to be drawn."""
     tallies, shown = [], tuple[Any, ...]()
     for number in range(flags.genes):
         rng = np.random.default_rng([flags.seed, number])
         lengths, truth = reads.random_gene(rng)
         gene = Gene(lengths, read)
         counts, began = reads.simulate(rng, gene, truth, depth), time.perf_counter()
-        found = splicing.infer(gene, counts)
-        tallies.append(
-            [len(found.keys() & truth), len(found), len(truth), time.perf_counter() - began]
-        )
-        tallies[-1].append(reads.identifiable(gene, truth))
+        found, seconds = splicing.infer(gene, counts), time.perf_counter() - began
+        sizes = len(found.keys() & truth), len(found), len(truth)
+        tallies.append(_Tally(*sizes, reads.identifiable(gene, truth), seconds))
         shown = shown or ("a simulated gene", lengths, {"true": truth, "found": found})
-    table = np.array(tallies)
-    row = {"depth": depth, "read length": read, "identifiable": int(table[:, 4].sum())}
-    for suffix, part in [("", table), (" on those", table[table[:, 4] == 1])]:
-        right, named, true = part[:, :3].sum(axis=0)
-        row |= {
-            f"precision{suffix}": right / max(named, 1),
-            f"recall{suffix}": right / max(true, 1),
-        }
-    return row | {"slowest, s": table[:, 3].max()}, shown
+    clear = [tally for tally in tallies if tally.identifiable]
+    row = {"depth": depth, "read length": read, "identifiable": len(clear)}
+    row |= _rates(tallies, "") | _rates(clear, " on those")
+    return row | {"slowest, s": max(tally.seconds for tally in tallies)}, shown
 
 
 def work(flags: Flags) -> summaries.Report:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from kernmeta import Evaluation
+from kernmeta import Evaluation, linalg
 from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
 from kernmeta.datasets import cache, pictures
@@ -42,7 +42,7 @@ def _embedded(name: str, split: str, items: Sequence, labels: Sequence[str]) -> 
     """Features of unit length, kept on disk between runs."""
     version = cache.signature(items) if name == PHOTOS else list(items)
     z = cache.array((name, split), version, len(items), lambda: iter([pretrained(name)(items)]))
-    return z / np.linalg.norm(z, axis=1, keepdims=True), np.array(labels)
+    return linalg.unit_rows(z), np.array(labels)
 
 
 def _pictures(flags: Flags, split: str, count: int) -> Features:

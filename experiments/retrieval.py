@@ -2,8 +2,8 @@
 
 Each photograph gives several copies, each turned, scaled, sheared, relit and made noisy. Every copy
 is a query for the other copies of its photograph. Both descriptors describe SIFT's keypoints, and
-are pooled by VLAD. What is learned and each one's whitening
-come from two further copies of each photograph.
+are pooled by VLAD. What is learned, and each one's whitening, come from two further copies of each
+photograph.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from kernmeta.cli.flags import option
 from kernmeta.encoders import Layer, learn_ckn
 from kernmeta.encoders.ckn import spherical_kmeans
 from kernmeta.errors import require
+from kernmeta.linalg import unit_rows
 from kernmeta.reports import plots, tables
 
 _PATCH, _REACH = 24, 7.0  # A patch's side in samples, and half of it in a keypoint's scales.
@@ -51,7 +52,7 @@ def warped(image: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray
 
 
 def keypoints(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """RootSIFT's descriptors, and the patches that they describe."""
+    """SIFT's descriptors, and the patches that they describe."""
     sift = require("skimage.feature", "all").SIFT(c_dog=0.005)
     try:
         sift.detect_and_extract(image)
@@ -64,16 +65,16 @@ def keypoints(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = levels == level
         cos, sin = (f(sift.orientations[own]) * sift.sigmas[own] for f in (np.cos, np.sin))
         places = np.einsum("abn,bij->anij", [[cos, -sin], [sin, cos]], grid)
-        places += sift.positions[own].T[..., None, None]
-        blurred = ndimage.gaussian_filter(image, 0.6 * 2 ** (level / 2))
+        # SIFT doubles the image, which leaves its positions a quarter of a pixel too far.
+        places += sift.positions[own].T[..., None, None] - 0.25
+        blurred = ndimage.gaussian_filter(image, 0.4 * 2 ** (level / 2))
         patches[own] = ndimage.map_coordinates(blurred, places, order=1, mode="nearest")
-    return np.sqrt(
-        sift.descriptors / np.maximum(sift.descriptors.sum(axis=1, keepdims=True), 1)
-    ), patches
+    return sift.descriptors, patches
 
 
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+def rooted(x: np.ndarray) -> np.ndarray:
+    """Rows of signed roots, of length 1, in which no large entry rules. RootSIFT is SIFT's."""
+    return unit_rows(np.sign(x) * np.sqrt(np.abs(x), dtype=np.float32))
 
 
 def vlad(flags: Flags, learning: np.ndarray, images: list[np.ndarray], power: float) -> np.ndarray:
@@ -82,7 +83,9 @@ def vlad(flags: Flags, learning: np.ndarray, images: list[np.ndarray], power: fl
     values, vectors = (a[..., -flags.dimensions :] for a in np.linalg.eigh(np.cov(learning.T)))
 
     def reduced(x: np.ndarray) -> np.ndarray:
-        return _unit((x - mean) @ (vectors / np.maximum(values, 1e-12) ** power)).astype(np.float32)
+        return unit_rows((x - mean) @ (vectors / np.maximum(values, 1e-12) ** power)).astype(
+            np.float32
+        )
 
     rows = np.random.default_rng(flags.seed).permutation(reduced(learning))
     centres = np.asarray(spherical_kmeans(rows, rows[: flags.centres], 20))
@@ -92,7 +95,7 @@ def vlad(flags: Flags, learning: np.ndarray, images: list[np.ndarray], power: fl
         np.add.at(
             sums, owner, x - centres[owner] * np.sum(x * centres[owner], axis=1, keepdims=True)
         )
-    return _unit((np.sign(pooled) * np.sqrt(np.abs(pooled))).reshape(len(images), -1))
+    return rooted(pooled.reshape(len(images), -1))
 
 
 def average_precisions(z: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -115,11 +118,10 @@ def work(flags: Flags) -> summaries.Report:
     layers = [Layer(12, 1, 3), Layer(flags.filters, 3, 2)]
     model = learn_ckn(np.concatenate(patches[:spare]), layers, patches=50_000, seed=flags.seed)
     ends = np.cumsum([len(p) for p in patches])[:-1]
+    described = {"ckn": model(np.concatenate(patches)), "sift": np.concatenate(sift)}
     scores: dict[str, Any] = {}
-    for name, x in {
-        "ckn": np.split(_unit(model(np.concatenate(patches))), ends),
-        "sift": sift,
-    }.items():
+    for name, rows in described.items():
+        x = np.split(rooted(rows), ends)
         learning = np.concatenate(x[:spare])
         pooled = [vlad(flags, learning, x, power) for power in (0, 0.25, 0.5)]
         best = max(pooled, key=lambda z: average_precisions(z[:spare], owner[:spare]).mean())

@@ -39,7 +39,7 @@ class Flags(summaries.Flags):
     methods: tuple[str, ...] = option(("ckn", "cnn"), "Which to train.", choices=("ckn", "cnn"))
     filters: int = option(48, "In each layer.", minimum=1)
     layers: int = option(4, "Of 3x3 patches.", minimum=1, below=10)
-    steps: int = option(600, "Of training.", minimum=1)
+    steps: int = option(4000, "Of training.", minimum=1)
     batch_size: int = option(8, "Crops in a step.", minimum=1)
     learning_rate: float = option(0.01, "At its peak.", minimum=0)
     cnn_rate: float = option(0.003, "The ReLU network's.", minimum=0)

@@ -1,6 +1,8 @@
 """The errors that users can act on. Each message names a cause and a remedy."""
 
 import importlib
+import math
+import numbers
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeVar
@@ -22,6 +24,14 @@ class NumericalError(KernmetaError, FloatingPointError):
     trained: Any = None
 
 
+class Interrupted(KeyboardInterrupt):
+    """Training saved a checkpoint and stopped, because of the signal `number`."""
+
+    def __init__(self, number: int, step: int):
+        super().__init__(f"Stopped and saved at step {step:,}. Run the same again to resume.")
+        self.number = number
+
+
 def choose(what: str, name: str, options: Mapping[str, T]) -> T:
     """Looks `name` up, or lists every valid choice."""
     if name not in options:
@@ -34,6 +44,13 @@ def at_least(minimum: float, **values: float) -> None:
     for name, value in values.items():
         if not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, not {value}.")
+
+
+def positive(**values: Any) -> None:
+    """Refuses the first number that is not positive and finite. Arrays may be traced, so pass."""
+    for name, value in values.items():
+        if isinstance(value, numbers.Real) and not 0 < float(value) < math.inf:
+            raise InputError(f"{name} must be positive and finite, not {value}.")
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -79,6 +79,11 @@ def normalize(z: Float[Array, "n d"]) -> Float[Array, "n d"]:
     return z * divide(jnp.ones((), z.dtype), root(jnp.sum(z * z, axis=-1, keepdims=True)))
 
 
+def unit_rows(x: Float[np.ndarray, "*n d"]) -> Float[np.ndarray, "*n d"]:
+    """`normalize`, on the host."""
+    return x / np.maximum(np.sqrt(np.vecdot(x, x)), 1e-30)[..., None]
+
+
 def add_diagonal(matrix: Float[Array, "n n"], values: Float[Array, " #n"]) -> Float[Array, "n n"]:
     """`matrix + diag(values)`."""
     return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + jnp.atleast_2d(values), matrix)

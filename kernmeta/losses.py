@@ -68,3 +68,4 @@ def correct(scores: Float[Array, "n c"], targets: Float[Array, "n c"]) -> Float[
 
 LOSSES: dict[str, Loss] = {"square": square, "softmax": softmax, "hinge": hinge}
 METRICS: dict[str, Loss] = {"mse": squared_error, "accuracy": correct}
+BETTER = {"mse": -1, "accuracy": 1}  # The direction in which each metric improves.

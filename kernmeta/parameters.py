@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from kernmeta.errors import InputError
+from kernmeta.errors import positive
 
 # Adam moves every parameter at about one rate, and a scale must travel further than a weight.
 _PACE = 10.0
@@ -18,8 +18,7 @@ class Positive(NamedTuple):
     learn: bool = True
 
     def init(self, name: str, shape: tuple[int, ...] = ()) -> Float[Array, "..."] | None:
-        if isinstance(self.start, int | float) and not 0 < self.start < jnp.inf:
-            raise InputError(f"{name} must be positive and finite, not {self.start}.")
+        positive(**{name: self.start})
         return jnp.zeros(shape) if self.learn else None
 
     def value(self, parameter: Float[Array, "..."] | None) -> Float[Array, "..."]:

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from kernmeta import linalg, losses
 from kernmeta.dual.implicit import System, differentiable, solve_by_cg
 from kernmeta.episodes import Examples
-from kernmeta.errors import InputError, choose
+from kernmeta.errors import InputError, choose, positive
 from kernmeta.solution import Solution
 
 Weights = Float[Array, "m c"]
@@ -167,8 +166,7 @@ def solve_primal(
     Array([[0.5, 1. ]], dtype=float32)
     """
     choose("loss", loss, LOSSES)
-    if isinstance(strength, int | float | np.number) and not 0 < strength < np.inf:
-        raise InputError(f"strength must be positive and finite, not {strength}.")
+    positive(strength=strength)
     arrays = (features, targets, strength, prior, weights)
     return _solve(*(a if a is None else jnp.asarray(a) for a in arrays), loss)
 

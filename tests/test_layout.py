@@ -1,5 +1,6 @@
 import ast
 
+import kernmeta
 from tests.helpers import ROOT, python
 
 # A module imports only from its own package and from those listed before it.
@@ -36,11 +37,25 @@ def test_each_library_stays_in_its_place():
             assert name.startswith(CONFINED.get(target[0], "")), (name, target)
 
 
+def test_the_command_explains_itself_without_jax():
+    code = "import atexit, sys; atexit.register(lambda: print('jax' in sys.modules))\n"
+    code += "from kernmeta.cli import tool; tool.run()"
+    done = python("-c", code, "fit", "--help")
+    assert "--group" in done.stdout and done.stdout.endswith("False\n"), done.stderr
+
+
+def test_type_checkers_see_the_names_that_are_imported_late():
+    declared = {target[-1] for name, target in imports() if name == "__init__.py"}
+    declared -= {"importlib", "TYPE_CHECKING", "Any"}
+    assert declared == {*kernmeta._HOMES, *kernmeta._PACKAGES}
+    assert all(hasattr(kernmeta, name) for name in declared)
+
+
 def test_importing_changes_no_setting_and_loads_nothing_heavy():
     code = """
 import sys, jax
 before = dict(jax.config.values)
-import kernmeta
+from kernmeta import *
 assert {name: jax.config.values[name] for name in before} == before
 heavy = "matplotlib pandas sklearn jaxopt tensorflow_datasets pooch huggingface_hub tokenizers"
 assert not set(heavy.split()) & set(sys.modules)

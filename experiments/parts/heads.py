@@ -1,6 +1,7 @@
 """Linear classifiers on a network's features, and supervised training of both together."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, Int, PyTree
 
 from kernmeta import convex, linalg, losses
+from kernmeta.convex.newton import factorize
 from kernmeta.encoders import CKN
 from kernmeta.encoders.base import flat
 from kernmeta.encoders.ckn import on_sphere
@@ -17,6 +19,7 @@ from kernmeta.training import supervised
 
 Features = Float[np.ndarray, "n d"]
 Labels = Int[np.ndarray, " n"]
+Solve = Callable[[int, float, Any], tuple[np.ndarray, Any]]  # Of rows, a penalty and a start.
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 1e-3, 1e-4, 1e-5)  # On the summed loss, for rows of length 1.
 
 
@@ -43,32 +46,50 @@ class Head(NamedTuple):
         return float(np.mean((z @ np.float32(self.weights) + self.bias).argmax(axis=1) == labels))
 
 
+def _ridge(z: Features, y: np.ndarray) -> Solve:
+    """For more rows than features, where all penalties can share one Gram."""
+
+    @functools.lru_cache(1)
+    def moments(rows: int) -> tuple[np.ndarray, np.ndarray]:
+        return z[:rows].T @ z[:rows], z[:rows].T @ y[:rows]
+
+    def solve(rows: int, penalty: float, start: Any) -> tuple[np.ndarray, Any]:
+        gram, image = (a.astype(float) for a in moments(rows))
+        gram[np.diag_indices_from(gram)] += penalty
+        return factorize(gram, np.float32)(image), 0.0
+
+    return solve
+
+
+def _iterative(z: Features, y: np.ndarray, loss: str) -> Solve:
+    def solve(rows: int, penalty: float, start: Any) -> tuple[np.ndarray, Any]:
+        options: dict[str, Any] = {"l2": penalty / rows, "start": start, "tol": 1e-2}
+        found = convex.minimize(
+            z[:rows], y[:rows], loss=loss, intercept=loss != "square", **options
+        )
+        return np.asarray(found.value), found.intercept
+
+    return solve
+
+
 def fit(
     z: Features, labels: Labels, loss: str, penalties: Sequence[float] = PENALTIES, classes: int = 2
 ) -> Head:
     """The last fifth of the rows picks the penalty. All rows then fit the head."""
     y, kept = signs(labels, max(labels.max() + 1, classes)), len(z) - max(len(z) // 5, 1)
-
-    def solve(rows: int, penalty: float, start: Any) -> Head:
-        # For the square loss on centred rows, the mean is the intercept.
-        shift = y.mean(axis=0) * (loss == "square")
-        options: dict[str, Any] = {"l2": penalty / rows, "start": start, "tol": 1e-2}
-        found: Any = convex.minimize(
-            z[:rows], y[:rows] - shift, loss=loss, intercept=loss != "square", **options
-        )
-        head = Head(found.value, shift + found.intercept, penalty, 0.0)
-        return head._replace(validation=head.accuracy(z[kept:], labels[kept:]))
-
-    heads: list[Head] = []
+    # For the square loss on centred rows, the mean is the intercept.
+    y -= (shift := y.mean(axis=0) * (loss == "square"))
+    solve = _ridge(z, y) if loss == "square" and kept > z.shape[1] else _iterative(z, y, loss)
+    noise, heads = 1.5 / (len(z) - kept) ** 0.75, list[Head]()
     for penalty in penalties:
-        heads.append(solve(kept, penalty, heads[-1].weights if heads else None))
-        if (
-            heads[-1].validation
-            < max(head.validation for head in heads) - 1.5 / (len(z) - kept) ** 0.75
-        ):
+        weights, intercept = solve(kept, penalty, heads[-1].weights if heads else None)
+        head = Head(weights, shift + intercept, penalty, 0.0)
+        heads.append(head._replace(validation=head.accuracy(z[kept:], labels[kept:])))
+        best = max(heads, key=lambda head: head.validation)
+        if heads[-1].validation < best.validation - noise:
             break
-    best = max(heads, key=lambda head: head.validation)
-    return solve(len(z), best.penalty, best.weights)._replace(validation=best.validation)
+    weights, intercept = solve(len(z), best.penalty, best.weights)
+    return best._replace(weights=weights, bias=shift + intercept)
 
 
 def end_to_end(

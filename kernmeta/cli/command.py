@@ -7,12 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-import jax
-import pooch
-
 from kernmeta.cli import flags
-from kernmeta.errors import KernmetaError, choose
-from kernmeta.training.interruption import Interrupted
+from kernmeta.errors import Interrupted, KernmetaError, choose
 
 T = TypeVar("T")
 HELP = {"-h", "--help", "--helpfull", "--helpshort"}
@@ -23,9 +19,13 @@ def execute(work: Callable[[Sequence[str]], object]) -> NoReturn:
     gc.freeze()  # Otherwise the collector keeps walking the objects that JAX's import made.
     try:
         work(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KernmetaError as error:
         sys.exit(f"error: {error}")
-    except jax.errors.JaxRuntimeError as error:
+    except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
         sys.exit(
@@ -59,6 +59,9 @@ def presets(folder: Path, arguments: Sequence[str]) -> tuple[list[Path], list[st
 
 def cache_compilations() -> None:
     """Keeps compiled programs between runs, unless the user has set up JAX's cache already."""
+    import jax  # Here, for a quick --help.
+    import pooch
+
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("kernmeta") / "compiled"))
         # JAX's default of one second would leave out most of these small programs.

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from kernmeta.cli.results import Result
 from kernmeta.cli.running import run_together
 from kernmeta.cli.settings import Settings
 from kernmeta.errors import InputError, KernmetaError
+from kernmeta.losses import BETTER
 
 
 @dataclasses.dataclass
@@ -38,8 +40,11 @@ class Cell:
 
     def best(self) -> str | None:
         """The trial that validated best, or None if all failed. Test scores have no say."""
-        sign = -1 if self.experiment.classify else 1
-        return min(self.finished, key=lambda trial: sign * self.validation(trial), default=None)
+
+        def merit(trial: str) -> float:
+            return BETTER[self.finished[trial][0].test.metric] * self.validation(trial)
+
+        return max(self.finished, key=merit, default=None)
 
 
 def find(name: str) -> Experiment:
@@ -95,12 +100,22 @@ def _words(setting: str) -> list[str]:
         raise InputError(f"Cannot read the setting {setting!r}: {error}.") from error
 
 
-def fill_all(plan: tuple, root: Path, worker_count: int) -> list[Cell]:
-    """`cells(*plan)`, filled. Workers go first, and leave their runs under `root` to be reused."""
-    found = cells(*plan)
+class Request(NamedTuple):
+    """The arguments of `cells`. Unlike the cells, they can be sent to a worker."""
+
+    settings: Sequence[str]
+    methods: Sequence[str]
+    seeds: Sequence[int]
+    grid: str
+    common: Sequence[str]
+
+
+def fill_all(request: Request, root: Path, worker_count: int) -> list[Cell]:
+    """Its cells, filled. Workers go first, and leave their runs under `root` to be reused."""
+    found = cells(*request)
     next(iter(found[0].trials.values()))[0].join()
     if (worker_count := min(worker_count or workers.suitable(), len(found))) > 1:
-        workers.share(partial(_fill_one, plan, root), len(found), worker_count)
+        workers.share(partial(_fill_one, request, root), len(found), worker_count)
     for cell in found:
         fill(cell, root)
         for trial, cause in cell.failures.items():
@@ -108,10 +123,9 @@ def fill_all(plan: tuple, root: Path, worker_count: int) -> list[Cell]:
     return found
 
 
-def _fill_one(plan: tuple, root: Path, index: int) -> None:
-    settings, methods, *rest = plan
-    setting, method = divmod(index, len(methods))
-    fill(cells([settings[setting]], [methods[method]], *rest)[0], root)
+def _fill_one(request: Request, root: Path, index: int) -> None:
+    setting, method = list(itertools.product(request.settings, request.methods))[index]
+    fill(cells(*request._replace(settings=[setting], methods=[method]))[0], root)
 
 
 def fill(cell: Cell, root: Path) -> None:

@@ -11,6 +11,7 @@ Each command explains itself with --help.
 import dataclasses
 import importlib
 import inspect
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -115,14 +116,13 @@ def main(arguments: Sequence[str]) -> None:
     if len(inputs) != count:
         usage = description.splitlines()[0]
         raise InputError(f"Expected {count} input{'s' * (count > 1)}, not {inputs}. Usage: {usage}")
-    importlib.import_module(
-        "kernmeta.models"
-    )  # Late, for a quick --help; it names what is missing.
+    importlib.import_module("kernmeta.models")  # It names any extra that is missing.
     work = getattr(importlib.import_module(f"kernmeta.cli.{module}"), arguments[0])
     work(chosen, *(Path(name).expanduser() for name in inputs))
 
 
 def run() -> NoReturn:
     """The `kernmeta` command."""
-    command.cache_compilations()
+    if sys.argv[1:] and command.HELP.isdisjoint(sys.argv):  # Help need not wait for JAX.
+        command.cache_compilations()
     command.execute(main)

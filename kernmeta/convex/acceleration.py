@@ -13,7 +13,7 @@ from kernmeta.convex.penalties import Weights
 from kernmeta.convex.problems import Problem
 from kernmeta.convex.secants import Secants
 from kernmeta.convex.solvers import Solver
-from kernmeta.errors import InputError, choose
+from kernmeta.errors import InputError, choose, positive
 
 
 class Envelope(NamedTuple):
@@ -35,8 +35,7 @@ def _kappa(base: Solver, problem: Problem, smoothing: float | None) -> float:
         raise InputError(
             "Catalyst and QuickeNing compare objectives, so the penalty needs a value."
         )
-    if smoothing is not None and not 0 < smoothing < np.inf:
-        raise InputError(f"smoothing must be positive and finite, not {smoothing}.")
+    positive(smoothing=smoothing)
     return smoothing or base.smoothing(problem)
 
 

@@ -14,7 +14,7 @@ from kernmeta.convex.penalties import Penalty, Weights, outputs
 from kernmeta.convex.problems import Problem, as_weights, problem
 from kernmeta.convex.solvers import Callback, Found, Solver, fista, ista, run
 from kernmeta.convex.stochastic import miso, saga, svrg
-from kernmeta.errors import InputError, NumericalError, at_least, choose
+from kernmeta.errors import NumericalError, at_least, choose, positive
 from kernmeta.solution import Solution
 
 _BASES = {f.__name__: f() for f in (ista, fista, svrg, saga, miso, smm)}
@@ -133,8 +133,7 @@ def moreau_envelope(
         solver: As for `minimize`.
         tol: The relative gap of the inner minimisation.
     """
-    if not 0 < smoothing < np.inf:
-        raise InputError(f"smoothing must be positive and finite, not {smoothing}.")
+    positive(smoothing=float(smoothing))
     anchor = as_weights("w", w, *posed.zeros().shape)
     found = _solve(posed.around(anchor, smoothing), anchor, solver, tol)
     if not found.gap <= tol:

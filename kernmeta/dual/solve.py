@@ -4,12 +4,11 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from kernmeta.dual import hinge, softmax, square
 from kernmeta.dual.problem import Problem
-from kernmeta.errors import InputError, choose
+from kernmeta.errors import InputError, choose, positive
 from kernmeta.solution import Solution
 
 _SOLVERS = {"square": square.solve, "softmax": softmax.solve, "hinge": hinge.solve}
@@ -53,8 +52,7 @@ def solve_dual(
     ([[0.5], [1.0]], True)
     """
     choose("loss", loss, _SOLVERS)
-    if isinstance(strength, int | float | np.number) and not 0 < strength < np.inf:
-        raise InputError(f"strength must be positive and finite, not {strength}.")
+    positive(strength=strength)
     if max_steps is not None and max_steps < 1:
         raise InputError(f"max_steps must be at least 1, not {max_steps}.")
     arrays = (gram, targets, strength, prior, weights)

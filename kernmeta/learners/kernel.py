@@ -185,28 +185,26 @@ class _Model:
         return self.answer(params, adapted, z)
 
     def answer(self, params: PyTree, adapted: PyTree, z: Float[Array, "m d"]) -> Prediction:
+        prior, support = self.prior_scores(params, adapted.support, z), adapted.support
         if isinstance(adapted, scaling.Fitted):
-            prior = self.prior_scores(params, adapted.support, z)
-            cross = adapted.features(self.kernel, params["kernel"], z)
+            cross, weights = adapted.features(self.kernel, params["kernel"], z), adapted.weights
+            variance = partial(adapted.variance, cross)
         else:
-            prior, cross = self.terms(params, adapted.support, z)
-        scores = self.scores(params, adapted[1], prior, cross)
+            cross, weights = self.kernel.gram(params["kernel"], z, support.x), adapted.dual
+            variance = partial(self.variance, params, support, cross)
+        scores = self.scores(params, weights, prior, cross)
         if self.loss != "square" or self.metric != "mse":
             return Prediction(scores)
-        if isinstance(adapted, scaling.Fitted):
-            whole, noise = self.kernel.diag(params["kernel"], z), adapted.strength
-            variance = noise + adapted.uncertainty(cross, whole)
-        else:
-            variance = self.variance(params, adapted.support, z, cross)
-        return Prediction(scores, jnp.broadcast_to(variance[:, None], scores.shape))
+        found = variance(self.kernel.diag(params["kernel"], z))
+        return Prediction(scores, jnp.broadcast_to(found[:, None], scores.shape))
 
     def variance(
-        self, params: PyTree, support: Examples, z: Array, cross: Array
+        self, params: PyTree, support: Examples, cross: Array, whole: Float[Array, " m"]
     ) -> Float[Array, " m"]:
         """A new target's, under the Gaussian process with this kernel and the strength as noise."""
-        _, gram = self.terms(params, support, support.x)
+        gram = self.kernel.gram(params["kernel"], support.x, support.x)
         solved, _ = self.solve(params, support._replace(y=cross.T), None, gram)
-        unexplained = self.kernel.diag(params["kernel"], z) - jnp.sum(cross.T * solved, axis=0)
+        unexplained = whole - jnp.sum(cross.T * solved, axis=0)
         return jnp.maximum(unexplained, 0) + self.regularized(params, support, gram)[1]
 
     def objective(

@@ -32,9 +32,9 @@ class Fitted(NamedTuple):
     def features(self, kernel: Kernel, params: PyTree, z: Array) -> Float[Array, "m k"]:
         return _features(kernel, (params, self.landmarks), z, self.basis)
 
-    def uncertainty(self, features: Array, whole: Float[Array, " m"]) -> Float[Array, " m"]:
-        """A Gaussian process's variance: that of the weights, plus what the features leave out."""
-        within = self.strength * jnp.sum(linalg.inner(features, self.factor) ** 2, axis=1)
+    def variance(self, features: Array, whole: Float[Array, " m"]) -> Float[Array, " m"]:
+        """A new target's: the noise, that of the weights, and what the features leave out."""
+        within = self.strength * (1 + jnp.sum(linalg.inner(features, self.factor) ** 2, axis=1))
         if self.landmarks is None:
             return within
         return within + jnp.maximum(whole - jnp.sum(features**2, axis=1), 0)

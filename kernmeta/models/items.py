@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PyTree
 
-from kernmeta import storage
+from kernmeta import linalg, storage
 from kernmeta.datasets import cells
 from kernmeta.encoders.ckn import CKN
 from kernmeta.encoders.pretrained import Pretrained, pretrained
@@ -63,8 +63,7 @@ class ItemModel:
 
     def _features(self, items: Any) -> Float[np.ndarray, "n d"]:
         if self.encoder is not None:
-            z = self.encoder(items)
-            return z / np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-30)
+            return linalg.unit_rows(self.encoder(items))
         if self.columns is not None:
             return self.columns.encode(items)
         x = np.asarray(items)

@@ -140,7 +140,7 @@ def learn_dictionary(
     start = x[rng.choice(len(x), atoms, replace=atoms > len(x))]
     start = start + 0.1 * l1 * rng.standard_normal(start.shape, np.float32)
     moments = np.zeros((atoms, atoms), np.float32), np.zeros_like(start)
-    state = Averaged(start / np.linalg.norm(start, axis=1, keepdims=True), moments, np.int32(0))
+    state = Averaged(linalg.unit_rows(start), moments, np.int32(0))
     for first in range(0, steps, _BLOCK):
         done = first + np.arange(_BLOCK, dtype=np.float32)
         # Old bounds were tight at worse atoms, so they are forgotten fast until near the end.

@@ -8,14 +8,6 @@ from collections.abc import Callable, Iterator
 from kernmeta.training import devices
 
 
-class Interrupted(KeyboardInterrupt):
-    """Training saved a checkpoint and stopped, because of the signal `number`."""
-
-    def __init__(self, number: int, step: int):
-        super().__init__(f"Stopped and saved at step {step:,}. Run the same again to resume.")
-        self.number = number
-
-
 @contextlib.contextmanager
 def deferred_signals(enabled: bool) -> Iterator[Callable[[], int]]:
     """Yields a function that gives the signal that any process has received, or 0."""

@@ -10,10 +10,10 @@ from typing import Any
 import optax
 
 from kernmeta.episodes import Tasks
-from kernmeta.errors import NumericalError
+from kernmeta.errors import Interrupted, NumericalError
 from kernmeta.learners import Learner
 from kernmeta.training.checkpoints import locked
-from kernmeta.training.interruption import Interrupted, deferred_signals
+from kernmeta.training.interruption import deferred_signals
 from kernmeta.training.live import LiveRun
 from kernmeta.training.runs import History, Plan, Run, Trained
 from kernmeta.training.stepper import Stepper

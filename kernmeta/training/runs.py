@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 
 from kernmeta.episodes import Tasks
 from kernmeta.errors import at_least
+from kernmeta.losses import BETTER
 from kernmeta.training.evaluation import Evaluation
 from kernmeta.training.step import Carry, Tally
 
@@ -104,7 +105,7 @@ class Progress:
         improved = True
         if evaluation is not None:
             record |= {"validation": evaluation.mean, "ci95": evaluation.ci95}
-            sign = 1 if evaluation.metric == "accuracy" else -1
+            sign = BETTER[evaluation.metric]
             best = [r["validation"] for r in history.records if r["step"] == history.best_step]
             improved = not best or sign * (evaluation.mean - best[0]) > plan.min_gain
         if improved:

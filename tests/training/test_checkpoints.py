@@ -9,8 +9,8 @@ import optax
 import pytest
 
 from kernmeta import InputError, encoders, evaluate, methods, storage, tasks, train
+from kernmeta.errors import Interrupted
 from kernmeta.training.checkpoints import locked
-from kernmeta.training.interruption import Interrupted
 from kernmeta.training.streams import Stream
 from tests.helpers import assert_close, assert_identical, python
 
