@@ -22,6 +22,7 @@ from kernmeta.reports import genomes, plots, tables
 class Flags(summaries.Flags):
     exons: str = option("", "A table with the columns gene, exon and length.")
     counts: str = option("", "A table with the columns gene, exons and count.")
+    decimal: str = option("", "Their decimal mark, if they leave it in doubt.", choices=".,")
     read_length: int = option(100, "In bases.", minimum=2)
     genes: int = option(200, "How many to simulate.", minimum=1)
     depth: float = option(1000.0, "Simulated reads that cover a base.", minimum=0)
@@ -32,7 +33,8 @@ class Flags(summaries.Flags):
 def own(flags: Flags) -> summaries.Report:
     if not (flags.exons and flags.counts):
         raise InputError("Give both --exons and --counts.")
-    genes, figures = reads.read(flags.exons, flags.counts, flags.read_length), dict[str, Any]()
+    genes = reads.read(flags.exons, flags.counts, flags.read_length, flags.decimal)
+    figures: dict[str, Any] = {}
     table: list = [["gene", "exons", "share", "reads"]]
     for name, (gene, names, counts) in genes.items():
         try:

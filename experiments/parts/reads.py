@@ -54,13 +54,15 @@ def identifiable(gene: Gene, isoforms: Mapping[Exons, float]) -> bool:
     return ways[()] == len(arcs) - len(ways) + 1
 
 
-def read(exons_file: str, counts_file: str, read_length: int) -> dict[str, Counted]:
+def read(
+    exons_file: str, counts_file: str, read_length: int, decimal: str = ""
+) -> dict[str, Counted]:
     """Each gene, its exons' names and its counts. `docs/sparse.md` describes the tables."""
     tables = require("kernmeta.datasets.tables", "tables")
     cells = require("kernmeta.datasets.cells", "tables")
 
     def rows(file: str, *wanted: str) -> list[tuple]:
-        table = tables.read_table(Path(file).expanduser(), wanted)
+        table = tables.read_table(Path(file).expanduser(), wanted, decimal=decimal)
         *names, column = (table.column(name) for name in wanted)
         values = np.asarray(cells.numbers(column, table.style), float)
         least = int(wanted[2] == "length")
@@ -81,7 +83,9 @@ def read(exons_file: str, counts_file: str, read_length: int) -> dict[str, Count
     }
     for name, text, count in rows(counts_file, "gene", "exons", "count"):
         parts = [part.strip() for part in text.split("+")]
-        if unknown := [part for part in parts if part not in lengths.get(name, ())]:
+        if name not in genes:
+            raise InputError(f"{counts_file} has the gene {name!r}, and {exons_file} does not.")
+        if unknown := [part for part in parts if part not in lengths[name]]:
             raise InputError(f"The gene {name!r} has no exon {unknown[0]!r} in {exons_file}.")
         gene, names, counts = genes[name]
         exons = tuple(sorted(set(map(names.index, parts))))

@@ -109,6 +109,8 @@ def _spellings(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     if not isinstance(found.dtype, pd.StringDtype):
         found = [text(value) for value in found.tolist()]
     words = pd.Series(found, dtype="str").fillna("").str.strip().str.lower()
+    if (foreign := ~words.str.isascii()).any():  # Full-width digits, and those of other scripts.
+        words[foreign] = words[foreign].str.replace(r"\d", lambda m: str(int(m[0])), regex=True)
     return codes, words.mask(words.isin(_MISSING), "")
 
 
