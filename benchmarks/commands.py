@@ -12,14 +12,21 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks import pretrained, tables
+from benchmarks import harness, pretrained, tables
 from benchmarks.contests import Contest
 from kernmeta import KernmetaError
 
+# A child's peak starts at its parent's memory, so a small parent goes in between.
+_WEIGHER = """import pathlib, resource, subprocess, sys
+code = subprocess.call([sys.executable, *sys.argv[1:]])
+pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(code)"""
+
 
 def start(arguments: Sequence[str], folder: Path) -> subprocess.Popen:
-    """Runs `python arguments` in `folder`. Commands in one parent share a compilation cache."""
+    """Runs `python arguments` in `folder`. Commands in one parent share their caches."""
     settings = {"JAX_COMPILATION_CACHE_DIR": str(folder.parent / "compiled")}
+    settings["KERNMETA_DATA"] = str(folder.parent / "decoded")
     settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     settings["PYTHONPATH"] = os.pathsep.join(map(str, map(Path.absolute, map(Path, sys.path))))
     folder.mkdir(parents=True, exist_ok=True)
@@ -33,7 +40,7 @@ def finish(arguments: Sequence[str], folder: Path) -> float:
     began = time.perf_counter()
     if start(arguments, folder).wait():
         last = (folder / "log.txt").read_text().strip().rpartition("\n")[2]
-        raise KernmetaError(f"python {' '.join(arguments)} failed: {last}")
+        raise KernmetaError(f"The command failed: {last}")
     return time.perf_counter() - began
 
 
@@ -46,7 +53,12 @@ def contest(line: str, root: Path, data_dir: str, size: int) -> Contest:
     given: dict[str, object] = {"n": size, "data": Path(data_dir).expanduser().absolute()}
     given |= {name: make(root, size) for name, make in INPUTS.items() if f"{{{name}}}" in line}
     arguments, count = [word.format_map(given) for word in line.split()], itertools.count()
-    return Contest(lambda: finish(arguments, root / f"call{next(count)}"))
+
+    def call() -> None:
+        number = next(count)
+        finish(arguments if number else ["-c", _WEIGHER, *arguments], root / f"call{number}")
+
+    return Contest(call, peak=lambda: harness.gigabytes(int((root / "call0/peak").read_text())))
 
 
 def _table(root: Path, rows: int) -> Path:

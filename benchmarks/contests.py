@@ -26,11 +26,13 @@ class Contest(NamedTuple):
         peers: Makes the others, once their answers are seen to agree with ours. A name that starts
             with "kernmeta" is timed too, but is no peer.
         steps: How many times our calls do the job, and how many times a peer's does.
+        peak: The gigabytes that our first call took, if it ran in another process.
     """
 
     ours: Callable[[], Any]
     peers: Callable[[], Calls] = dict
     steps: tuple[int, int] = (1, 1)
+    peak: Callable[[], float] | None = None
 
 
 def hold(build: Callable[[], Contest], seconds: float) -> Row:
@@ -38,13 +40,12 @@ def hold(build: Callable[[], Contest], seconds: float) -> Row:
     before = harness.peak_gigabytes()
     with warnings.catch_warnings(action="ignore"):  # Peers warn at loose tolerances.
         with Clock().running() as making:
-            ours, peers, steps = build()
+            ours, peers, steps, peak = build()
         with Clock().running() as first:
             jax.block_until_ready(ours())
         row: Row = {"cold_seconds": making.compiling + first.compiling + first.seconds}
         row["compile_seconds"] = making.compiling + first.compiling
-        commands = harness.peak_gigabytes(children=True)
-        row["megabytes"] = 1e3 * max(harness.peak_gigabytes() - before, commands)
+        row["megabytes"] = 1e3 * (peak() if peak else harness.peak_gigabytes() - before)
         times = harness.race({OURS: ours, **peers()}, seconds)
     row["seconds"] = times = {n: t / steps[not n.startswith(OURS)] for n, t in times.items()}
     row["ratios"] = {n: t / times[OURS] for n, t in times.items() if not n.startswith(OURS)}

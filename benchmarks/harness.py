@@ -133,12 +133,13 @@ def check_agreement(what: str, ours: Sequence, theirs: Sequence, tolerance: floa
     return worst
 
 
-def peak_gigabytes(children: bool = False) -> float:
-    """The most memory that this process has held, or any one of its finished children."""
-    peak = resource.getrusage(
-        resource.RUSAGE_CHILDREN if children else resource.RUSAGE_SELF
-    ).ru_maxrss
-    return peak / 1e9 if sys.platform == "darwin" else peak * 1024 / 1e9
+def gigabytes(maxrss: int) -> float:
+    return maxrss / 1e9 if sys.platform == "darwin" else maxrss * 1024 / 1e9
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    return gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 def machine() -> dict[str, Any]:

@@ -49,7 +49,8 @@ def measure(flags: Flags, name: str) -> list[Row]:
             build = partial(_contest, flags, name, sizes[label], Path(root))
             rows[label] = row = contests.apart(build, flags.seconds, feature.lanes)
         row |= {"case": case, "feature": name, "size": label}
-        print(f"{case}: {row['seconds'][OURS]:.3g} s", file=sys.stderr, flush=True)
+        beside = f", {row['speedup']:.3g}x {row['fastest']}" if row["speedup"] else ""
+        print(f"{case}: {row['seconds'][OURS]:.3g} s{beside}", file=sys.stderr, flush=True)
     if {"usual", "large"} <= set(rows):
         usual, large = rows["usual"], rows["large"]
         large["time growth"] = large["seconds"][OURS] / usual["seconds"][OURS]
@@ -65,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
             continue
         try:
             rows += measure(flags, name)
-        except KernmetaError as error:  # The other features' figures are still worth having.
+        except Exception as error:  # A peer may raise anything, and the other rows still count.
             failures.append(f"{name}: {error}")
     rows.sort(key=lambda row: row["speedup"] or math.inf)
     contests.report("suite", flags, rows, "time growth", "memory growth")

@@ -151,7 +151,7 @@ class Tasks(NamedTuple):
 
     def shapes(self) -> Episode:
         """The shapes and types of one episode."""
-        return jax.eval_shape(lambda d: self.sample(d, jax.random.key(0)).cleaned(), self.data)
+        return _first.eval_shape(self.sample, self.data)
 
     def episodes_within(self, nbytes: int) -> int:
         """How many episodes, each with its Gram matrix, fit in `nbytes`; at least 1."""
@@ -160,6 +160,11 @@ class Tasks(NamedTuple):
         size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(shapes))
         size += 4 * shots * (shots + queries)
         return max(1, nbytes // size)
+
+
+@functools.partial(jax.jit, static_argnums=0)  # So that its trace is kept.
+def _first(sample: Callable, data: PyTree) -> Episode:
+    return sample(data, jax.random.key(0)).cleaned()
 
 
 @functools.cache

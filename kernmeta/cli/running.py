@@ -21,7 +21,7 @@ from kernmeta.errors import InputError, NumericalError
 from kernmeta.reports.tables import interval
 from kernmeta.training import History, Trained, devices, train_many
 from kernmeta.training.checkpoints import locked
-from kernmeta.training.sweeps import Build
+from kernmeta.training.sweeps import Build, Pure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +36,7 @@ def run_together(
     """
     experiment, common = jobs[0].experiment, jobs[0].settings
 
+    @Pure
     def build(**values: Any) -> tuple:
         settings = dataclasses.replace(common, **values)
         return settings.learner(experiment.classify, jobs[0].study.encoder), settings.update_rule()

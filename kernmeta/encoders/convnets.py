@@ -150,7 +150,7 @@ class _ResNet(_Network):
         x = _checked(x, 2 ** len(self.widths), self.dtype)
         steps = self.variable("batch_stats", "steps", jnp.zeros, ())
         if train:
-            steps.value += 1
+            steps.value = steps.value + 1  # `+=` would write into a NumPy state.
         for depth, width in enumerate(self.widths, 1):
             shortcut = _Normalized(width, 1, start=_KAIMING, name=f"shortcut{depth}")(
                 x, train, mask, own

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from kernmeta import kernels, linalg, tasks
@@ -49,6 +48,7 @@ LEARNER = kernel_learner(
     strength=0.01,
     landmarks=2048,
 )
+_VALIDATED = in_probabilities(LEARNER)
 
 
 @functools.cache
@@ -81,9 +81,8 @@ def meta_train(
         for rows in [np.isin(labels, part)]
     )
     trained = train(
-        in_probabilities(LEARNER),
+        _VALIDATED,
         training,
-        optax.adam(1e-3),
         validation=validation,
         seed=seed,
         batch_size=8,

@@ -17,7 +17,7 @@ from kernmeta.errors import NumericalError
 from kernmeta.learners import Learner, Prediction, kernel_learner, priors
 from kernmeta.tasks.histories import Histories, padded, windows
 from kernmeta.training import Plan, Run, devices, train_many
-from kernmeta.training.sweeps import Build
+from kernmeta.training.sweeps import Build, Pure
 
 _WIDTH, _FACTORS = 40, 2
 _QUERIES = 16
@@ -89,7 +89,6 @@ def train(
     `meanwhile` is called if a thread falls idle.
     """
     rows, classify = len(x), y.shape[1] > 1
-    mixed, neural = learners(x.shape[1], classify)
     data = jax.device_put(padded(x)), jax.device_put(padded(y))
     kept = [np.setdiff1d(np.arange(len(index.counts)), groups) for groups in held_out]
     seeds = [seed * len(kept) + member for member in range(len(kept))]
@@ -104,7 +103,7 @@ def train(
         Run(windows(*data, source, groups, _MIXED_SHOTS, _QUERIES), seed=number, values=values)
         for groups, number in zip(kept, seeds, strict=True)
     ]
-    first = (lambda **values: (mixed, _settling(short, **values)), runs, Plan(short))
+    first = Pure(_mixed, (x.shape[1], classify, short)), runs, Plan(short)
 
     # Groups that chose when to stop would flatter the member, so they are not those that judge it.
     # A lone member has so many that it does not matter.
@@ -117,8 +116,7 @@ def train(
         )
         for groups, stop, number in zip(kept, stops, seeds, strict=True)
     ]
-    plan = Plan(**stopping(steps))
-    second = (lambda: (neural, optax.adam(3e-3)), runs, plan)
+    second = Pure(_neural, (x.shape[1], classify)), runs, Plan(**stopping(steps))
     # Side by side, each fills the other's gaps. On many devices, their collectives would mix.
     if jax.device_count() > 1:
         return Members(_stacked(*first), _stacked(*second))
@@ -132,6 +130,14 @@ def stopping(steps: int) -> dict[str, Any]:
     """The fields of a `Plan` that stops early."""
     every = min(steps, max(50, steps // 20))
     return {"steps": steps, "validate_every": every, "validation_episodes": 250, "patience": 6}
+
+
+def _mixed(features: int, classify: bool, steps: int, **values: Array) -> tuple:
+    return learners(features, classify).mixed, _settling(steps, **values)
+
+
+def _neural(features: int, classify: bool) -> tuple:
+    return learners(features, classify).neural, optax.adam(3e-3)
 
 
 def _settling(steps: int, decay: Array, correlated: Array) -> optax.GradientTransformation:

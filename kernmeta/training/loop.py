@@ -17,7 +17,9 @@ from kernmeta.training.interruption import deferred_signals
 from kernmeta.training.live import LiveRun
 from kernmeta.training.runs import History, Plan, Run, Trained
 from kernmeta.training.stepper import Stepper
-from kernmeta.training.sweeps import Build
+from kernmeta.training.sweeps import Build, Pure
+
+_ADAM = optax.adam(1e-3)
 
 
 def train(
@@ -53,13 +55,17 @@ def train(
         NumericalError: A loss or a gradient was not finite. That step changed nothing, and the
             error's `trained` holds the parameters from just before it.
     """
-    pair = learner, optimizer or optax.adam(1e-3)
+    build = Pure(_pair, (learner, optimizer or _ADAM))
     run = Run(tasks, validation, seed, directory, settings)
     report = (lambda histories: callback(histories[0])) if callback else None
-    (outcome,) = train_many(lambda: pair, [run], Plan(steps, **plan), report)
+    (outcome,) = train_many(build, [run], Plan(steps, **plan), report)
     if isinstance(outcome, NumericalError):
         raise outcome
     return outcome
+
+
+def _pair(learner: Learner, optimizer: optax.GradientTransformation) -> tuple:
+    return learner, optimizer
 
 
 def train_many(
@@ -74,6 +80,8 @@ def train_many(
     may set rates and strengths but not shapes. A run that fails leaves the others going, and its
     error takes its place in the result.
     """
+    # A user's function may read names that have changed since an earlier call, so it counts as new.
+    build = build if isinstance(build, Pure) else functools.partial(build)
     stepper = Stepper(build, runs, plan)
     with contextlib.ExitStack() as stack:
         directories = [Path(run.directory) for run in runs if run.directory is not None]

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 
 import jax
 import numpy as np
@@ -26,6 +26,27 @@ _MIN_BLOCK = 8
 _MAX_BLOCK_BYTES = 2**28
 
 
+@lru_cache(maxsize=8)  # JAX keeps a program for as long as its function lives.
+def _functions(
+    build: Build, draw: Callable, batch_size: int, block: int
+) -> tuple[Callable, Callable]:
+    """Those that start all the runs, and that advance them."""
+    run = partial(step.advance, batch_size=batch_size, block=block)
+
+    def init(values: Mapping, data: PyTree, origins: Mapping) -> Carry:
+        learner, optimizer = build(**values)
+        episode, key = draw(data, origins[Stream.INIT], 0, 0)
+        params, state = learner.init(key, episode)
+        return Carry(params, state, optimizer.init(params))
+
+    def advance(
+        values: Mapping, data: PyTree, origins: Mapping, carry: Carry, span: Array
+    ) -> Outcome:
+        return run(*build(**values), partial(draw, data, origins[Stream.TRAINING]), carry, *span)
+
+    return step.over_runs(init), step.over_runs(advance)
+
+
 class Stepper:
     """The compiled code of runs that differ only in seed, data and `values`."""
 
@@ -38,11 +59,10 @@ class Stepper:
             for size in (_BLOCK_BYTES, _MAX_BLOCK_BYTES)
         )
         self.block = min(max(few, _MIN_BLOCK), most, _MAX_BLOCK, plan.validate_every)
-        self._build, self._plan = build, plan
         shared = all(run.tasks.data is first.data for run in runs)
         feeds = [Feed(run.tasks) for run in (runs[:1] if shared else runs)]
         origins = [{stream: stream.origin(run.seed) for stream in Stream} for run in runs]
-        self._draw = feeds[0].draw
+        self._init, self._advance = _functions(build, feeds[0].draw, plan.batch_size, self.block)
         self._values, self._origins = devices.replicate(
             ([traced(run.values) for run in runs], origins)
         )
@@ -51,15 +71,8 @@ class Stepper:
 
     def start(self) -> list[Carry]:
         """Each run's carry before its first step."""
-
-        def init(values: Mapping, data: PyTree, origins: Mapping) -> Carry:
-            learner, optimizer = self._build(**values)
-            episode, key = self._draw(data, origins[Stream.INIT], 0, 0)
-            params, state = learner.init(key, episode)
-            return Carry(params, state, optimizer.init(params))
-
         inputs = self._values, self._blocks.to_start(), self._origins
-        return jax.device_get(devices.jit(step.over_runs(init), once=True)(*inputs))
+        return jax.device_get(devices.jit(self._init, once=True)(*inputs))
 
     def compile(self, carries: list[Carry], meanwhile: Sequence[Callable] = ()) -> float:
         """Compiles the step while making other calls, and returns the seconds that it all took."""
@@ -73,15 +86,7 @@ class Stepper:
         return time.perf_counter() - began
 
     def lower(self, carries: list[Carry]) -> jax.stages.Lowered:
-        run = partial(step.advance, batch_size=self._plan.batch_size, block=self.block)
-
-        def advance(
-            values: Mapping, data: PyTree, origins: Mapping, carry: Carry, span: Array
-        ) -> Outcome:
-            draw = partial(self._draw, data, origins[Stream.TRAINING])
-            return run(*self._build(**values), draw, carry, *span)
-
-        return devices.jit(step.over_runs(advance)).lower(*self._arguments(carries, 0, 0))
+        return devices.jit(self._advance).lower(*self._arguments(carries, 0, 0))
 
     def fingerprint(self, carries: list[Carry]) -> str:
         """Changes with anything in the learner, the optimiser or the sampler."""

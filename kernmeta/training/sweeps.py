@@ -18,6 +18,17 @@ from kernmeta.training.runs import Run, Trained
 Build = Callable[..., tuple[Learner, optax.GradientTransformation]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Pure:
+    """A `Build` that depends on its arguments alone, so equal ones share their compiled code."""
+
+    function: Build
+    arguments: tuple = ()
+
+    def __call__(self, **values: Any) -> tuple[Learner, optax.GradientTransformation]:
+        return self.function(*self.arguments, **values)
+
+
 def traced(values: Mapping[str, float]) -> dict[str, np.float32]:
     """A run's values as arguments of a compiled program."""
     return {name: np.float32(value) for name, value in values.items()}
@@ -32,7 +43,7 @@ def evaluate_run(build: Build, run: Run, model: Model, tasks: Tasks, **options: 
     return evaluate(learner, model, tasks, seed=run.seed, **options)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _taking_values(build: Build, metric: str, remedy: str, staged: bool) -> Learner:
     """A learner whose parameters are the pair `(values, params)`."""
     return _Valued(lambda values: build(**values)[0], metric, remedy, staged).learner()

@@ -53,6 +53,24 @@ def test_metaprox_learns_sine_with_one_compilation_and_flat_memory():
     assert np.median(evaluate(learner, trained, SINE).scores) < 0.01
 
 
+def test_another_seed_compiles_nothing():
+    first = train(LEARNER, SINE, steps=3, validation=SINE)
+    with compilations() as names:
+        second = train(LEARNER, SINE, steps=3, validation=SINE, seed=1)
+    assert not names and first.history.records != second.history.records
+
+
+def test_a_build_that_reads_a_changed_name_is_traced_anew():
+    def build(rate):
+        return methods.common_mean(strength=strength), optax.sgd(rate)
+
+    scores, run = [], Run(SINE, SINE, values={"rate": 0.0})
+    for strength in (0.1, 100.0):  # noqa: B007
+        (trained,) = train_many(build, [run], Plan(1, validation_episodes=20))
+        scores.append(trained.history.records[0]["validation"])
+    assert scores[0] != scores[1]
+
+
 def test_validation_selects_the_model_and_patience_stops_the_run():
     # Ascent makes every later model worse than the first.
     options = {"validation": SINE, "validate_every": 10, "validation_episodes": 250}
