@@ -45,8 +45,8 @@ def _with(flags: Any, function: Callable, *fixed: Any) -> Callable[[bool, int], 
     return lambda peers, size: function(dataclasses.replace(flags, peers=peers), *fixed, size)
 
 
-def _convolutional(encoder: str, block: int, peers: bool, ways: int) -> Contest:
-    case = images.CASES["conv4_84"]._replace(encoder=encoder, shape=(32, 32, 3), block=block)
+def _convolutional(encoder: str, peers: bool, ways: int) -> Contest:
+    case = images.CASES["conv4_84"]._replace(encoder=encoder, shape=(32, 32, 3))
     return images.contest(harness.Flags(peers=peers), case._replace(ways=ways), 2)
 
 
@@ -96,8 +96,8 @@ FUNCTIONS = {
         f"{method}_step": Feature(_with(_PLAIN, meta_step.contest, method), "tasks", 3, 12)
         for method in ("metaprox", "dkt_rbf", "maml", "imaml", "protonet", "r2d2", "metaoptnet_svm")
     },
-    "conv4_step": Feature(partial(_convolutional, "conv4", 8), "ways", 2, 4, 2),
-    "resnet12_step": Feature(partial(_convolutional, "resnet12", 2), "ways", 0, 2, 2),
+    "conv4_step": Feature(partial(_convolutional, "conv4"), "ways", 2, 4, 2),
+    "resnet12_step": Feature(partial(_convolutional, "resnet12"), "ways", 0, 2, 2),
     "evaluate": Feature(_evaluation, "episodes", 100, 3000),
     "adapt_square": Feature(partial(_adaptation, 1), "rows", 2000, 40_000),
     "adapt_softmax": Feature(partial(_adaptation, 4), "rows", 2000, 40_000),

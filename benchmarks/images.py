@@ -25,14 +25,13 @@ class Case(NamedTuple):
     shape: tuple[int, int, int]
     ways: int
     augmentation: Augmentation
-    block: int = 8
 
 
 _PHOTOS = Augmentation(shift=8, flip=True, jitter=0.4)
 CASES = {
     "conv4_28": Case("conv4", (28, 28, 1), 20, Augmentation(shift=2, warp=0.12)),
     "conv4_84": Case("conv4", (84, 84, 3), 5, _PHOTOS),
-    "resnet12_84": Case("resnet12", (84, 84, 3), 5, _PHOTOS, 1),
+    "resnet12_84": Case("resnet12", (84, 84, 3), 5, _PHOTOS),
 }
 
 
@@ -51,7 +50,7 @@ def contest(flags: harness.Flags, case: Case, batch: int) -> Contest:
     # Random drops could not be checked against the peer's.
     encoder = encoders.conv4() if case.encoder == "conv4" else encoders.resnet12(drop_rate=0)
     learner = methods.protonet(encoder)
-    call, block, start = harness.steps(learner, episodes, batch, case.block)
+    call, block, start = harness.steps(learner, episodes, batch, 8)
 
     def peers() -> Calls:
         calls = {"kernmeta's sampling": (draw := _drawing(episodes, block, batch))}

@@ -49,7 +49,8 @@ class _Preconditioner:
             and data.curves.sum() < 1e9 * problem.regularizer.ridge[0, 0]
         )
         side = n if self.wide else p
-        self.full = side <= MAX_HESSIAN and side**3 < 3000 * data.rows.x.size + 1e8
+        trifle = 1e7 if data.rows.sparse else 1e8  # A sparse pass costs next to nothing.
+        self.full = side <= MAX_HESSIAN and side**3 < 3000 * data.rows.x.size + trifle
         if self.full and self.wide:
             self.gram = (
                 Rows(data.rows.x.T).gram(np.ones(data.rows.x.shape[1])) + data.rows.intercept

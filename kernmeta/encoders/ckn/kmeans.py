@@ -19,8 +19,10 @@ def _nearest(cosines: Float[Array, "n k"]) -> Int[Array, " n"]:
 
 def lloyd(x: Float[Array, "n d"], start: Float[Array, "k d"], steps: int) -> Float[Array, "k d"]:
     """Lloyd's steps on rows of length 1, or 0 to be left out. An empty cluster takes a new row."""
-    (n, _), k = x.shape, len(start)
-    size = min(n, max(2**18 // k, 256))
+    (n, d), k = x.shape, len(start)
+    # XLA hands a large chunk to its threads, which on a CPU only a wide product repays.
+    narrow = jax.default_backend() == "cpu" and d * k < 2**14
+    size = min(n, max(2 ** (15 if narrow else 18) // k, 256))
 
     def step(count: Array, centres: Array) -> Array:
         def add(chunk: Array, sums: Array) -> Array:

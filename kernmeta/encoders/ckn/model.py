@@ -48,14 +48,18 @@ def batched(
     on_cpu = jax.default_backend() == "cpu"
     rows = int(np.clip((_CACHED if on_cpu else 2**25) // largest, 1, 64 if on_cpu else 1024))
     size = rows * (int(np.clip(_CALLED // (rows * largest), 1, 64)) if on_cpu else 1)
+    # Equal shares, so that no core waits for another's last batch.
+    threads = len(cpu.cores()) if on_cpu else 1
+    share = rows * math.ceil(len(x) / (rows * threads * math.ceil(len(x) / (size * threads)) or 1))
 
     def run(start: int) -> np.ndarray:
-        batch = x[np.minimum(np.arange(start, start + size), len(x) - 1)]
-        count = -(-min(size, len(x) - start) // rows)
-        found = _maps(network, projections, whitening, batch.reshape(-1, rows, *x.shape[1:]), count)
-        return np.asarray(found).reshape(size, *found.shape[2:])[: len(x) - start]
+        part = x[start : start + share]
+        batch = np.zeros((size // rows, rows, *x.shape[1:]), x.dtype)
+        batch.reshape(size, *x.shape[1:])[: len(part)] = part
+        found = _maps(network, projections, whitening, batch, -(-len(part) // rows))
+        return np.asarray(found).reshape(size, *found.shape[2:])[: len(part)]
 
-    return cpu.in_parallel(run, range(0, len(x), size))
+    return cpu.in_parallel(run, range(0, len(x), share or 1))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
