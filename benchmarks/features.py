@@ -30,7 +30,8 @@ class Feature(NamedTuple):
     """A job, with a small and a usual size. The large one is ten times the usual.
 
     Attributes:
-        job: `job(peers, size)` makes its contest. A string is a command; see `commands.contest`.
+        job: `job(peers, size)` makes its contest. A string is a command, in which `{n}` is the
+            size, `{data}` the data sets' folder, and a name in `INPUTS` a file of that size.
         lanes: The devices that the experiments split a CPU into for such a job.
     """
 

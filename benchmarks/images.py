@@ -54,8 +54,9 @@ def contest(flags: harness.Flags, case: Case, batch: int) -> Contest:
 
     def peers() -> Calls:
         calls = {"kernmeta's sampling": (draw := _drawing(episodes, block, batch))}
+        drawn = jax.tree.map(lambda a: a[0], draw())  # Which also compiles it.
         if flags.has():
-            calls |= _peers(case, learner, start, jax.tree.map(lambda a: a[0], draw()), table)
+            calls |= _peers(case, learner, start, drawn, table)
         return calls
 
     return Contest(call, peers, (block, 1))

@@ -17,6 +17,7 @@ from benchmarks import commands, contests, harness
 from benchmarks.contests import OURS, Contest
 from benchmarks.features import FEATURES, INTERFACES
 from benchmarks.harness import Row
+from benchmarks.inputs import INPUTS
 from kernmeta import KernmetaError
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
@@ -36,7 +37,9 @@ class Flags(harness.Flags):
 def _contest(flags: Flags, name: str, size: int, root: Path) -> Contest:
     job = FEATURES[name].job
     if isinstance(job, str):
-        return commands.contest(job, root, flags.data_dir, size)
+        given: dict[str, object] = {"n": size, "data": Path(flags.data_dir).expanduser().absolute()}
+        given |= {key: make(root, size) for key, make in INPUTS.items() if f"{{{key}}}" in job}
+        return commands.contest(job, root, given)
     return job(flags.peers, size)
 
 

@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from benchmarks import contests, harness
 from benchmarks.contests import Contest
 from kernmeta.cli import command
 from kernmeta.cli.flags import option
-from kernmeta.models import FewShotRegressor
+from kernmeta.errors import exiting_without
+
+with exiting_without("tables"):
+    import pandas as pd
+
+    from kernmeta.models import FewShotRegressor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,16 +12,20 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from kernmeta import Evaluation, linalg
 from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
 from kernmeta.datasets import cache, pictures
-from kernmeta.datasets.tables import read_table
 from kernmeta.encoders.pretrained import PHOTOS, TEXT, pretrained
-from kernmeta.models import FewShotClassifier
+from kernmeta.errors import exiting_without
 from kernmeta.reports import plots, tables
+
+with exiting_without("pretrained"):
+    from sklearn.linear_model import LogisticRegression
+
+    from kernmeta.datasets.tables import read_table
+    from kernmeta.models import FewShotClassifier
 
 Features = tuple[np.ndarray, np.ndarray]
 Method = Callable[[np.ndarray, np.ndarray], Callable[[np.ndarray], np.ndarray]]

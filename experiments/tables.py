@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import kernmeta
-from benchmarks.peers import classical
 from kernmeta.cli import summaries
 from kernmeta.cli.flags import option
-from kernmeta.errors import InputError, require
+from kernmeta.errors import InputError, exiting_without, require
 from kernmeta.reports import plots
+
+with exiting_without("all"):
+    import pandas as pd
+
+    from benchmarks.peers import classical
 
 FOLDS = 4
 

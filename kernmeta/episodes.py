@@ -153,12 +153,12 @@ class Tasks(NamedTuple):
         """The shapes and types of one episode."""
         return _first.eval_shape(self.sample, self.data)
 
-    def episodes_within(self, nbytes: int) -> int:
-        """How many episodes, each with its Gram matrix, fit in `nbytes`; at least 1."""
+    def episodes_within(self, nbytes: int, held: int = 0) -> int:
+        """How many episodes fit in `nbytes`, each with its Gram and `held` bytes; at least 1."""
         shapes = self.shapes()
         shots, queries = shapes.support.y.shape[0], shapes.query.y.shape[0]
         size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(shapes))
-        size += 4 * shots * (shots + queries)
+        size += 4 * shots * (shots + queries) + held
         return max(1, nbytes // size)
 
 

@@ -1,9 +1,10 @@
 """The errors that users can act on. Each message names a cause and a remedy."""
 
+import contextlib
 import importlib
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -53,11 +54,22 @@ def positive(**values: Any) -> None:
             raise InputError(f"{name} must be positive and finite, not {value}.")
 
 
+def _missing(error: ModuleNotFoundError, extra: str) -> str:
+    return f'This needs {error.name}. In a clone of kernmeta, run: pip install ".[{extra}]"'
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Imports an optional library, or names the command that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise KernmetaError(
-            f'This needs {error.name}. In a clone of kernmeta, run: pip install ".[{extra}]"'
-        ) from error
+        raise KernmetaError(_missing(error, extra)) from error
+
+
+@contextlib.contextmanager
+def exiting_without(extra: str) -> Iterator[None]:
+    """For the imports at the top of a command's module, which no `execute` is around yet."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SystemExit(f"error: {_missing(error, extra)}") from None

@@ -73,8 +73,12 @@ def evaluate(
     from a random stream that training and validation never use.
     """
     at_least(1, episodes=episodes)
+    staged = stages(learner)
     learner, (tasks,) = embedded(learner, trained, [tasks], episodes, stream.origin(seed))
-    return _evaluate(learner, trained, batches(tasks, episodes, seed, stream), episodes, stream)
+    # A learner that adapts its encoder holds a copy of the weights for each episode.
+    held = 0 if staged else sum(4 * np.size(leaf) for leaf in jax.tree.leaves(trained.params))
+    drawn = batches(tasks, episodes, seed, stream, held)
+    return _evaluate(learner, trained, drawn, episodes, stream)
 
 
 def evaluate_episodes(learner: Learner, trained: Model, episodes: Episode) -> Evaluation:
@@ -121,10 +125,10 @@ def _evaluate(
 
 
 def batches(
-    tasks: Tasks, episodes: int, seed: int, stream: Stream
+    tasks: Tasks, episodes: int, seed: int, stream: Stream, held: int = 0
 ) -> Iterator[tuple[Episode, PRNGKeyArray]]:
     """At least `episodes` episodes with their keys, in batches of one shape."""
-    size = max(min(tasks.episodes_within(_BATCH_BYTES), _MAX_BATCH), jax.device_count())
+    size = max(min(tasks.episodes_within(_BATCH_BYTES, held), _MAX_BATCH), jax.device_count())
     feed, origin, draw = Feed(tasks), stream.origin(seed), devices.jit(_draw, static_argnums=0)
     for start in range(0, episodes, size):
         data = feed.fetch(feed.rows(origin, start, size, 1))

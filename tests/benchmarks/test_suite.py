@@ -53,4 +53,4 @@ def test_a_command_is_run_in_a_process_of_its_own(tmp_path):
 
 def test_a_command_that_fails_is_not_timed(tmp_path):
     with pytest.raises(KernmetaError, match="ZeroDivisionError"):
-        commands.contest("-c 1/{n}", tmp_path, "", 0).ours()
+        commands.contest("-c 1/{n}", tmp_path, {"n": 0}).ours()

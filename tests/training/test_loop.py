@@ -53,6 +53,20 @@ def test_metaprox_learns_sine_with_one_compilation_and_flat_memory():
     assert np.median(evaluate(learner, trained, SINE).scores) < 0.01
 
 
+def test_episodes_that_each_adapt_a_large_network_are_scored_a_few_at_a_time(monkeypatch):
+    def spy(*arguments):
+        for episodes, keys in batches(*arguments):
+            sizes.append(len(keys))
+            yield episodes, keys
+
+    learner, sizes = methods.maml(encoders.mlp((1024, 1024)), inner_rate=1e-6), []
+    trained = Trained(
+        *jax.jit(learner.init)(jax.random.key(0), SINE.sample(None, jax.random.key(0)))
+    )
+    monkeypatch.setattr("kernmeta.training.evaluation.batches", spy)
+    assert evaluate(learner, trained, SINE, episodes=3).episodes == 3 and sizes == [1, 1, 1]
+
+
 def test_another_seed_compiles_nothing():
     first = train(LEARNER, SINE, steps=3, validation=SINE)
     with compilations() as names:
