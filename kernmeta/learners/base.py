@@ -34,7 +34,8 @@ class Learner(NamedTuple):
 
     Attributes:
         init: `init(key, episode)` returns `(params, state)`. The state holds running statistics.
-        adapt: `adapt(params, state, support, key)` returns `(adapted, info)`.
+        adapt: `adapt(params, state, support, key)` returns `(adapted, info)`. The methods here
+            adapt without chance, so their key may be None.
         predict: `predict(params, state, adapted, x)` returns a `Prediction`.
         objective: `objective(params, state, episode, key)` returns `(loss, (state, info))`.
             Meta-training minimises its mean over tasks.
@@ -43,7 +44,7 @@ class Learner(NamedTuple):
     """
 
     init: Callable[[PRNGKeyArray, Episode], tuple[PyTree, PyTree]]
-    adapt: Callable[[PyTree, PyTree, Examples, PRNGKeyArray], tuple[PyTree, Info]]
+    adapt: Callable[[PyTree, PyTree, Examples, PRNGKeyArray | None], tuple[PyTree, Info]]
     predict: Callable[[PyTree, PyTree, PyTree, Array], Prediction]
     objective: Callable[[PyTree, PyTree, Episode, PRNGKeyArray], tuple[Array, tuple[PyTree, Info]]]
     metric: str = "mse"
