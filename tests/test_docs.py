@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import kernmeta
 from tests import tiny_models
 from tests.helpers import ROOT
 
@@ -21,7 +22,19 @@ def test_the_code_runs_and_its_assertions_hold(page, tmp_path, monkeypatch):
     exec(compile("\n".join(code(page)), str(page), "exec"), {})
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+def test_the_api_page_has_every_top_level_name():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert not [name for name in kernmeta._HOMES if f"`{name}`" not in text]
