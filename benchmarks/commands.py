@@ -48,4 +48,7 @@ def contest(line: str, root: Path, given: Mapping[str, object]) -> Contest:
         number = next(count)
         finish(arguments if number else ["-c", _WEIGHER, *arguments], root / f"call{number}")
 
-    return Contest(call, peak=lambda: harness.gigabytes(int((root / "call0/peak").read_text())))
+    def peak() -> float:
+        return harness.gigabytes(int((root / "call0/peak").read_text()))
+
+    return Contest(call, peak=peak, early=False)

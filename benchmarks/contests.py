@@ -27,12 +27,14 @@ class Contest(NamedTuple):
             with "kernmeta" is timed too, but is no peer.
         steps: How many times our calls do the job, and how many times a peer's does.
         peak: The gigabytes that our first call took, if it ran in another process.
+        early: Whether what was compiled in making the contest counts towards our cold time.
     """
 
     ours: Callable[[], Any]
     peers: Callable[[], Calls] = dict
     steps: tuple[int, int] = (1, 1)
     peak: Callable[[], float] | None = None
+    early: bool = True
 
 
 def hold(build: Callable[[], Contest], seconds: float) -> Row:
@@ -40,11 +42,11 @@ def hold(build: Callable[[], Contest], seconds: float) -> Row:
     before = harness.peak_gigabytes()
     with warnings.catch_warnings(action="ignore"):  # Peers warn at loose tolerances.
         with Clock().running() as making:
-            ours, peers, steps, peak = build()
+            ours, peers, steps, peak, early = build()
         with Clock().running() as first:
             jax.block_until_ready(ours())
-        row: Row = {"cold_seconds": making.compiling + first.compiling + first.seconds}
-        row["compile_seconds"] = making.compiling + first.compiling
+        compiling = early * making.compiling + first.compiling
+        row: Row = {"cold_seconds": compiling + first.seconds, "compile_seconds": compiling}
         row["megabytes"] = 1e3 * (peak() if peak else harness.peak_gigabytes() - before)
         times = harness.race({OURS: ours, **peers()}, seconds)
     row["seconds"] = times = {n: t / steps[not n.startswith(OURS)] for n, t in times.items()}

@@ -1,4 +1,4 @@
-"""What `benchmarks.suite` times. No shape here is one that the code was tuned on."""
+"""What `benchmarks.suite` times. The shapes differ from those of the other benchmarks."""
 
 import dataclasses
 from collections.abc import Callable

@@ -62,7 +62,7 @@ def serving(frame: pd.DataFrame, model: FewShotRegressor) -> Contest:
     support, query = [x[known], y[known], group[known]], [x[asked], group[asked]]
     if group.nunique() == 1:
         del support[2], query[1]
-    return Contest(lambda: model.adapt(*support).predict(*query))
+    return Contest(lambda: model.adapt(*support).predict(*query), early=False)
 
 
 def main(arguments: Sequence[str]) -> None:

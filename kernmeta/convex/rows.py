@@ -47,7 +47,8 @@ class Rows:
         if len(chosen) == self.shape[1]:
             return self
         stored = chosen[chosen < self.x.shape[1]]
-        x = self.x[:, stored] if self.sparse else self.x.take(stored, axis=1)
+        by_rows = not self.sparse and self.x.flags.c_contiguous  # `take` copies any other whole.
+        x = self.x.take(stored, axis=1) if by_rows else self.x[:, stored]
         return Rows(x, len(stored) < len(chosen), self.rough)
 
     def _spans(self, numbers: int = BLOCK) -> Iterator[slice]:

@@ -98,7 +98,7 @@ def _restarted(
     """A walker on the `known` columns and on those nearest to entering, and which those are."""
     rank = np.where(known, np.inf, np.abs(correlation))
     chosen = np.sort(np.argsort(-rank)[: known.sum() + _CANDIDATES])
-    part = x.take(chosen, axis=1)
+    part = x[:, chosen]
     return Homotopy(part, y, part.T @ part, correlation[chosen], w[chosen], penalty), chosen
 
 
@@ -120,7 +120,10 @@ def _screened(x: Matrix, y: Vector, penalty: float, correlation: Vector) -> Kink
         over = np.abs(correlations) - rounding > penalties[:, None]
         over[:, chosen] = False
         good = int(np.append(over.any(axis=1), True).argmax())
-        missed = (missed & (good == 0)) | over.any(axis=0)
+        # Past the first wrong kink the walk is astray, and may blame most of the columns.
+        blamed = np.flatnonzero(over.any(axis=0))
+        missed &= good == 0
+        missed[blamed[np.argsort(over[:, blamed].argmax(axis=0))[:_CANDIDATES]]] = True
         for index in range(good):
             penalty, w = penalties[index], _spread(weights[index], chosen, len(w))
             correlation = correlations[index]
