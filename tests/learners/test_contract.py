@@ -67,7 +67,7 @@ def test_learns_with_one_trace_and_resumes_exactly_from_its_saved_state(name, tm
 
     first = run(steps=7, directory=tmp_path)
     whole = run(steps=300)
-    assert len(traces) == 2  # One for each of the two calls.
+    assert len(traces) == 1  # The second call shares the first one's program.
     assert_identical(run(steps=300, directory=tmp_path)[:2], whole[:2])
     gain = evaluate(learner, whole, distribution).minus(evaluate(learner, first, distribution))
     assert (gain.mean if classify else -gain.mean) > 0
