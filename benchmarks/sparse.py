@@ -94,6 +94,9 @@ def _spams(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
 def dictionary(flags: Flags, peer: str, batches: int) -> Contest:
     """Ours gets the fewest steps, of a rising series, that match the peer on other photographs."""
     images = photos.grey(flags.data_dir)
+    if len(images) < 10:  # One photograph says too little of another, so strips stand for them.
+        images = [strip for image in images for strip in np.array_split(image, 20)]
+        images = [images[i] for i in np.random.default_rng(0).permutation(len(images))]
     held = len(images) // 5 + 1
     x, unseen = _patches(images[held:], 512 * batches), _patches(images[:held], 3000)
 
