@@ -81,11 +81,10 @@ def vlad(flags: Flags, learning: np.ndarray, images: list[np.ndarray], power: fl
     """PCA, whitened by `power`; then each centre's summed residuals, under a signed root."""
     mean = learning.mean(axis=0)
     values, vectors = (a[..., -flags.dimensions :] for a in np.linalg.eigh(np.cov(learning.T)))
+    basis = vectors / np.maximum(values, 1e-12) ** power
 
     def reduced(x: np.ndarray) -> np.ndarray:
-        return unit_rows((x - mean) @ (vectors / np.maximum(values, 1e-12) ** power)).astype(
-            np.float32
-        )
+        return unit_rows((x - mean) @ basis).astype(np.float32)
 
     rows = np.random.default_rng(flags.seed).permutation(reduced(learning))
     centres = np.asarray(spherical_kmeans(rows, rows[: flags.centres], 20))

@@ -35,11 +35,12 @@ def run_together(
     `started` is called once the first steps have run.
     """
     experiment, common = jobs[0].experiment, jobs[0].settings
+    encoder = jobs[0].study.encoder  # The caches keep `build`, so it must not hold the data.
 
     @Pure
     def build(**values: Any) -> tuple:
         settings = dataclasses.replace(common, **values)
-        return settings.learner(experiment.classify, jobs[0].study.encoder), settings.update_rule()
+        return settings.learner(experiment.classify, encoder), settings.update_rule()
 
     with contextlib.ExitStack() as stack:
         for job in jobs:

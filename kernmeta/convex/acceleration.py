@@ -35,8 +35,10 @@ def _kappa(base: Solver, problem: Problem, smoothing: float | None) -> float:
         raise InputError(
             "Catalyst and QuickeNing compare objectives, so the penalty needs a value."
         )
-    positive(smoothing=smoothing)
-    return smoothing or base.smoothing(problem)
+    if smoothing is None:
+        return base.smoothing(problem)
+    positive(smoothing=float(smoothing))  # `positive` lets an array pass.
+    return smoothing
 
 
 def _warmed(near: Problem, w: Weights) -> Weights:

@@ -235,3 +235,10 @@ def test_the_moreau_envelope_of_a_quadratic():
 def test_bad_input_is_named(change, message):
     with pytest.raises(InputError, match=message):
         convex.minimize(**{"x": X, "y": Y, "loss": "logistic"} | change)
+
+
+@pytest.mark.parametrize("smoothing", [0, -1.0, np.inf, np.array(-1.0)])
+def test_a_smoothing_that_is_not_positive_is_refused(smoothing):
+    with pytest.raises(InputError, match="smoothing must be positive"):
+        solver = convex.catalyst(convex.ista(), smoothing=smoothing)
+        convex.minimize(np.eye(2), [1.0, 2.0], loss="square", solver=solver)

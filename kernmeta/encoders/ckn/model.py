@@ -50,7 +50,8 @@ def batched(
     size = rows * (int(np.clip(_CALLED // (rows * largest), 1, 64)) if on_cpu else 1)
     # Equal shares, so that no core waits for another's last batch.
     threads = len(cpu.cores()) if on_cpu else 1
-    share = rows * math.ceil(len(x) / (rows * threads * math.ceil(len(x) / (size * threads)) or 1))
+    batches = threads * max(math.ceil(len(x) / (size * threads)), 1)
+    share = rows * max(math.ceil(len(x) / (rows * batches)), 1)
 
     def run(start: int) -> np.ndarray:
         part = x[start : start + share]
@@ -59,7 +60,7 @@ def batched(
         found = _maps(network, projections, whitening, batch, -(-len(part) // rows))
         return np.asarray(found).reshape(size, *found.shape[2:])[: len(part)]
 
-    return cpu.in_parallel(run, range(0, len(x), share or 1))
+    return cpu.in_parallel(run, range(0, len(x), share))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
